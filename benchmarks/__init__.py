@@ -1,0 +1,1 @@
+"""Speed and memory, always as ratios within one run. See docs/benchmarks.md."""

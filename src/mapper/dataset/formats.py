@@ -1,0 +1,65 @@
+"""Arrow data in the format that a dataset hands out."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any, Literal, get_args
+
+import pyarrow as pa
+
+from ..errors import OptionError, suggest
+from ..values.copies import thaw
+from ..values.decode import decode, decode_column, needs_thaw
+from ..values.metadata import tagged_fields
+
+Format = Literal["python", "numpy", "torch", "arrow", "pandas"]
+TABLE_FORMATS = ("arrow", "pandas")
+
+
+def checked_format(format: str | None) -> Format:
+    if format is None:
+        return "python"
+    if format not in get_args(Format):
+        raise OptionError(f"there is no format {format!r}. {suggest(format, get_args(Format))}")
+    if format in ("torch", "pandas") and importlib.util.find_spec(format) is None:
+        raise OptionError(
+            f"the format {format!r} needs a package that is not installed: pip install {format}"
+        )
+    return format  # type: ignore[return-value]
+
+
+class Formatter:
+    def __init__(self, schema: pa.Schema, format: Format) -> None:
+        self._format = format
+        self._fields = tagged_fields(schema)
+        self._to_thaw = {name for name, field in self._fields.items() if needs_thaw(field.type, format)}
+
+    def rows(self, batch: pa.RecordBatch) -> Any:
+        """An iterator. Arrays are copied, and images opened, only as their row comes."""
+        if self._format in TABLE_FORMATS:
+            return (self.table(pa.Table.from_batches([batch.slice(i, 1)])) for i in range(batch.num_rows))
+        if not self._fields:
+            return ({} for _ in range(batch.num_rows))
+        columns = [
+            self.values(name, column) for name, column in zip(self._fields, batch.columns, strict=True)
+        ]
+        names = list(self._fields)
+        return (dict(zip(names, row)) for row in zip(*columns))  # noqa: B905
+
+    def values(self, name: str, array: pa.Array) -> Any:
+        if name not in self._to_thaw:
+            return array.to_pylist()
+        return (thaw(value, self._format) for value in decode(array, self._fields[name].type, self._format))
+
+    def table(self, table: pa.Table) -> Any:
+        if self._format == "arrow":
+            return table
+        if self._format == "pandas":
+            from ..values.frames import to_frame
+
+            return to_frame(table, self._fields)[0]
+        return {name: self._column(name, table[name]) for name in table.column_names}
+
+    def _column(self, name: str, column: pa.ChunkedArray) -> Any:
+        values = decode_column(column, self._fields[name].type, self._format)
+        return thaw(values, self._format) if name in self._to_thaw else values

@@ -1,0 +1,128 @@
+"""A job's identity, and words for how two jobs differ."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+from typing import Any
+
+from ..sources.restore import without_locations
+from ..sources.source import Source
+from ..store.documents import Fingerprint, Input, Job, digest_of
+from ..task.spec import Payload
+from ..values.batches import size_of
+from ..values.kinds import FLOAT, contains, kind_of, schema_from_bytes
+from ..workers.shipping.digest import Unhashable, digest
+from .options import Computation, name_of
+
+SCHEME = 1
+PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+DEFAULT_BATCH_ROWS = 1000
+MAX_BATCH_BYTES = 32 << 20
+MAX_NAMED_CHANGES = 6
+UNHASHABLE = "unhashable: "
+"""Starts the stand-in for a digest, which ends in a random part so that it matches no other."""
+
+
+def identify(payload: Payload, source: Source, computation: Computation, declared: bytes) -> Job:
+    function, parts = ("", {}) if computation.version is not None else _digest_function(payload)
+    description = source.describe()
+    return Job(
+        name=name_of(payload.fn),
+        fingerprint=Fingerprint(
+            scheme=SCHEME, function=function, options=computation.identity(), declared=declared, parts=parts
+        ),
+        input=Input(rows=source.rows, digest=digest_of(without_locations(description)), source=description),
+        grid=_grid(source, computation),
+    )
+
+
+def named_values(payload: Payload) -> dict[str, Any]:
+    return {"fn": payload.fn, **{f"fn_kwargs[{name!r}]": value for name, value in payload.kwargs.items()}}
+
+
+def _digest_function(payload: Payload) -> tuple[str, dict[str, str]]:
+    try:
+        found = digest(named_values(payload))
+    except Unhashable as error:
+        return f"{UNHASHABLE}{error} #{secrets.token_hex(16)}", {}
+    return digest_of([PYTHON, found.whole]), {**found.parts, "Python": PYTHON}
+
+
+def why_unhashable(job: Job) -> str | None:
+    function = job.fingerprint.function
+    return function.removeprefix(UNHASHABLE).rpartition(" #")[0] if function.startswith(UNHASHABLE) else None
+
+
+def _grid(source: Source, computation: Computation) -> int:
+    if not computation.batched:
+        return 1
+    if computation.batch_size != "auto":
+        return computation.batch_size
+    rows = size = 0
+    for batch in source.batches(0, min(source.rows, DEFAULT_BATCH_ROWS)):
+        rows, size = rows + batch.num_rows, size + size_of(batch) - size_of(batch[:0])
+        if size > MAX_BATCH_BYTES:
+            break
+    # The first rows see through compression; the whole sees large rows that come later.
+    row_bytes = max(size / max(rows, 1), source.size / max(source.rows, 1), 1)
+    fitting = int(MAX_BATCH_BYTES / row_bytes)
+    # A power of two, so that small differences in how the input is stored give the same batches.
+    return DEFAULT_BATCH_ROWS if fitting >= DEFAULT_BATCH_ROWS else 1 << max(fitting.bit_length() - 1, 0)
+
+
+def can_adopt(old: Job, new: Job) -> bool:
+    """Whether `new` only declares types, so that shards of `old` serve it once converted exactly."""
+    if (old.recipe, old.input.digest) != (new.recipe, new.input.digest):
+        return False
+    declared = {field.name: field for field in schema_from_bytes(new.fingerprint.declared)}
+    return all(
+        # Under a declared float the stored values may have been rounded.
+        field.name in declared
+        and (
+            field.type == declared[field.name].type
+            or not contains(field.type, lambda one: kind_of(one) == FLOAT)
+        )
+        for field in schema_from_bytes(old.fingerprint.declared)
+    )
+
+
+def differences(old: Job, new: Job) -> list[str]:
+    before, after = old.fingerprint, new.fingerprint
+    found = []
+    if before.scheme != after.scheme:
+        found.append("it was fingerprinted by another version of arrow-mapper")
+    elif before.function != after.function and before.function and after.function:
+        found.append("the function differs" + _changed_parts(old, new))
+    for name in sorted(before.options.keys() | after.options.keys()):
+        was, now = (one.options.get(name, _default(name)) for one in (before, after))
+        if was != now:
+            found.append(f"{name} was {was!r} and is now {now!r}")
+    if before.declared != after.declared:
+        found.append("schema= differs")
+    if old.input.digest != new.input.digest:
+        found.append("the input differs" + _changed_input(old.input, new.input))
+    return found
+
+
+def _default(name: str) -> Any:
+    field = Computation.model_fields.get(name)
+    return field and field.default
+
+
+def _changed_parts(old: Job, new: Job) -> str:
+    if reason := why_unhashable(new) or why_unhashable(old):
+        return f", as far as can be told: {reason}"
+    before, after = old.fingerprint.parts, new.fingerprint.parts
+    changed = [name for name in {**after, **before} if name != "fn" and before.get(name) != after.get(name)]
+    return (
+        f" (changed: {', '.join(changed[:MAX_NAMED_CHANGES])})" if changed else " (in its own code or state)"
+    )
+
+
+def _changed_input(old: Input, new: Input) -> str:
+    before, after = ({file["path"]: file for file in one.source.get("files", ())} for one in (old, new))
+    for path in {**after, **before} if before and after else ():
+        if before.get(path) != after.get(path):
+            return f" ({path} {'is new' if path not in before else 'is gone' if path not in after else 'has changed'})"
+    return f" ({old.rows:,} rows then, {new.rows:,} now)" if old.rows != new.rows else ""

@@ -1,0 +1,135 @@
+"""Decide what a call makes of what its output already holds: reuse it, go on with it, or refuse."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import OutputError
+from ..store import journal
+from ..store.documents import ForeignDocument, Job, Manifest, StoredJob, read_document
+from ..store.folder import Folder
+from ..store.health import find_damage
+from ..store.journal import Record
+from ..store.layout import Layout
+from .fingerprint import can_adopt, differences
+from .options import Execution
+
+
+class AnotherJob(OutputError):
+    pass
+
+
+def finished_result(layout: Layout) -> Manifest | None:
+    try:
+        return read_document(Manifest, layout.manifest)
+    except ForeignDocument as error:
+        raise OutputError(f"{error} Choose a new or empty folder.") from None
+
+
+def stored_answer(layout: Layout, job: Job, execution: Execution) -> Manifest | None:
+    """The finished result, if it is this job's and nothing is left to do. Needs no lock."""
+    if not execution.cache or layout.publication.exists():
+        return None
+    manifest = finished_result(layout)
+    if manifest is None or manifest.job.identity != job.identity:
+        return None
+    pending = read_document(StoredJob, layout.job)
+    if (pending and pending.job.identity == job.identity) or (
+        manifest.failures and execution.on_error != "skip"
+    ):
+        return None
+    return None if find_damage(layout, manifest.segments, layout.manifest) else manifest
+
+
+def take_over(folder: Folder, stored: StoredJob, execution: Execution) -> tuple[StoredJob, list[Record]]:
+    """Make the folder hold this job in progress. Returns the job as stored, and the segments that it has."""
+    layout, job = folder.layout, stored.job
+    finished, pending = finished_result(layout), read_document(StoredJob, layout.job)
+    records = journal.read(layout.journal) if pending else []
+
+    if pending and execution.cache and can_adopt(pending.job, job):
+        stored = _on_grid_of(pending.job, stored)
+        folder.carry_on(stored)
+        return stored, resumable(folder, records, execution)
+    # A job that has committed nothing has nothing to lose.
+    if pending and records and pending.job.identity != job.identity and execution.if_changed != "restart":
+        _check_may_keep(layout.root, pending.job, job, execution)
+        folder.carry_on(stored)
+        return stored, resumable(folder, records, execution, retries_skipped=True)
+
+    inherited: list[Record] = []
+    is_repeat = finished is not None and finished.job.identity == job.identity
+    is_restarting = execution.if_changed == "restart" or (pending and pending.job.identity == job.identity)
+    if finished and is_repeat and execution.cache:
+        stored = _on_grid_of(finished.job, stored)
+        inherited = _usable(layout, _records_of(finished), layout.manifest, execution.on_error != "skip")
+    elif finished and not is_repeat and not is_restarting:
+        _check_may_keep(layout.root, finished.job, job, execution)
+        inherited = _usable(layout, _records_of(finished), layout.manifest, retries_skipped=True)
+        if len(inherited) == len(finished.segments):
+            raise OutputError(
+                f"{layout.root} has no failed or unfinished rows, so if_changed='keep' would never run the "
+                "new function. Pass if_changed='restart' to compute it again, or load the folder as it is."
+            )
+    folder.start_over(stored, inherited)
+    folder.sweep(inherited)
+    return stored, inherited
+
+
+def resumable(
+    folder: Folder, records: list[Record], execution: Execution, retries_skipped: bool = False
+) -> list[Record]:
+    layout = folder.layout
+    usable = _usable(layout, records, layout.journal, retries_skipped or execution.on_error != "skip")
+    if len(usable) < len(records):
+        folder.replace_journal(usable)
+    folder.sweep(usable)
+    return usable
+
+
+def _usable(
+    layout: Layout, records: Sequence[Record], listed_in: Path, retries_skipped: bool
+) -> list[Record]:
+    damaged = find_damage(layout, (record.segment for record in records), listed_in)
+    return [
+        record
+        for record in records
+        if not (retries_skipped and record.failures)
+        and not any(part.path in damaged for part in record.segment.parts)
+    ]
+
+
+def _records_of(manifest: Manifest) -> list[Record]:
+    failures = sorted(manifest.failures, key=lambda failure: failure.row)
+    rows = [failure.row for failure in failures]
+    return [
+        Record(
+            segment=segment,
+            failures=tuple(
+                failures[bisect.bisect_left(rows, segment.start) : bisect.bisect_left(rows, segment.stop)]
+            ),
+            schemas=(manifest.arrow_schema,) if segment.parts else (),
+            facts=manifest.facts,
+        )
+        for segment in manifest.segments
+    ]
+
+
+def _on_grid_of(old: Job, stored: StoredJob) -> StoredJob:
+    """The recorded grid stands, even if "auto" would now choose another."""
+    return stored.model_copy(update={"job": stored.job.model_copy(update={"grid": old.grid})})
+
+
+def _check_may_keep(root: Path, old: Job, new: Job, execution: Execution) -> None:
+    changes = "; ".join(differences(old, new))
+    can_keep = old.input.digest == new.input.digest and old.grid == new.grid
+    if execution.if_changed == "keep" and can_keep:
+        return
+    if execution.if_changed == "keep":
+        advice = "if_changed='keep' needs the same input and batch size. Pass if_changed='restart' instead"
+    else:
+        keep = ", if_changed='keep' to keep its finished rows after a bug fix" * can_keep
+        advice = f"Pass if_changed='restart' to replace it{keep}, or choose another output"
+    raise AnotherJob(f"{root} holds another job: {changes}. {advice}.")

@@ -1,0 +1,1 @@
+"""Where rows come from. A source knows its length and schema, and reads any range on demand."""

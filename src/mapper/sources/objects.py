@@ -1,0 +1,90 @@
+"""Tables from Python objects, under the same rules as a function's results."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import InputError
+from ..values.batches import conform_in_pieces
+from ..values.columns import Column, PythonColumn, as_column
+from ..values.encode import keys_in_order
+from ..values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
+
+
+def to_table(data: Any) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(data, pandas.DataFrame):
+        return _from_frame(data)
+    if isinstance(data, Mapping):
+        return _from_columns({name: as_column(str(name), values) for name, values in data.items()})
+    if isinstance(data, list | tuple):
+        return _from_rows(data)
+    if hasattr(data, "__arrow_c_stream__"):
+        try:
+            return pa.RecordBatchReader.from_stream(data).read_all()
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"cannot read the {type(data).__name__} as a table: {error}") from error
+    raise InputError(
+        f"cannot load a {type(data).__module__}.{type(data).__name__}. Give a path, an Arrow table, "
+        "a DataFrame, a list of dicts or a dict of columns."
+    )
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    from ..values.frames import series_of, series_to_column
+
+    try:
+        series = series_of(frame)
+    except ValueError as error:
+        raise InputError(f"{error}. Rename one.") from None
+    # Numbers are what pandas calls columns that were given no names.
+    names = [str(name) if isinstance(name, int) else name for name in series]
+    check_unique(names, "the DataFrame")
+    return _from_columns(dict(zip(names, map(series_to_column, series.values()), strict=True)))
+
+
+def _from_rows(rows: Sequence[Any]) -> pa.Table:
+    for index, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise InputError(
+                f"item {index} of the list is a {type(row).__name__}. Give a list of dicts, a list of paths, "
+                'or name the column: {"x": values}.'
+            )
+    names = keys_in_order(rows)
+    return _build({name: PythonColumn([row.get(name) for row in rows]) for name in names}, len(rows))
+
+
+def _from_columns(columns: dict[str, Column]) -> pa.Table:
+    lengths = {len(column): name for name, column in columns.items()}
+    if len(lengths) > 1:
+        described = " and ".join(f"{name!r} has {length}" for length, name in list(lengths.items())[:2])
+        raise InputError(f"the columns differ in length: {described}. Each needs one value a row.")
+    return _build(columns, next(iter(lengths), 0))
+
+
+def _build(columns: Mapping[str, Column], count: int) -> pa.Table:
+    builder = TableBuilder(SchemaRules())
+    try:
+        batches = builder.add(Rows(columns, count, locate=int))
+    except UnstorableRow as error:
+        raise error.for_user() from None
+    schema = builder.rules.schema(builder.facts)
+    return pa.Table.from_batches(
+        [one for batch in batches for one in conform_in_pieces(batch, schema)], schema
+    )
+
+
+def check_unique(names: Sequence[str], what: str) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(
+                f"{what} has two columns named {name!r}, and a row can hold only one. Rename one."
+            )
+        seen.add(name)

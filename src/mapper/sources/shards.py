@@ -1,0 +1,49 @@
+"""The shards of a result, as fragments."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ..errors import CorruptDataError, MapperError
+from .fragment import Fragment, Reader
+from .ipc import FileReader
+
+
+@dataclass(frozen=True)
+class Shard(Fragment):
+    folder: str
+    name: str
+    rows: int
+    size: int
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder, self.name)
+
+    def open(self) -> Reader:
+        reader = FileReader(self.path)
+        if reader.seek_rows[-1] != self.rows:
+            raise pa.ArrowInvalid(f"it has {reader.seek_rows[-1]:,} rows instead of {self.rows:,}")
+        return reader
+
+    def check(self, *, is_open: bool = False) -> None:
+        try:
+            size = os.stat(self.path).st_size
+        except FileNotFoundError:
+            if is_open:
+                return  # The mapping still holds the old rows.
+            raise CorruptDataError(
+                f"the shard {self.path} is missing. If the result was replaced or moved since it was opened, "
+                "load it again. Otherwise run its job again, which recomputes only what is missing."
+            ) from None
+        if size != self.size:
+            raise self.unreadable(ValueError(f"it has {size:,} bytes instead of {self.size:,}"))
+
+    def unreadable(self, error: Exception) -> MapperError:
+        return CorruptDataError(
+            f"the shard {self.path} is damaged: {error}. Run `mapper verify` on its folder, then its job "
+            "again, which recomputes only the damaged shards."
+        )

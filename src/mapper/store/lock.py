@@ -1,0 +1,72 @@
+"""One writer an output."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import warnings
+from collections.abc import Callable, Iterator
+
+import filelock
+import psutil
+
+from .layout import Layout
+
+POLL_SECONDS = 0.1
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+
+
+@contextlib.contextmanager
+def exclusive(layout: Layout, while_waiting: Callable[[], None]) -> Iterator[None]:
+    """Hold the folder's lock. `while_waiting` is called between tries, and may raise to give up."""
+    lock = _acquire(layout, while_waiting)
+    try:
+        yield
+    finally:
+        # Removed while still held, so that a waiter cannot lock a file which is about to vanish.
+        with contextlib.suppress(OSError):
+            layout.lock.unlink()
+        lock.release()
+        with contextlib.suppress(OSError):
+            layout.work.rmdir()
+
+
+def is_held(layout: Layout) -> bool:
+    """Only looks, so it works in a read-only folder."""
+    try:
+        with layout.lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            owner = filelock.SoftFileLock(layout.lock).pid
+            return owner is not None and psutil.pid_exists(owner)
+    return False
+
+
+def _acquire(layout: Layout, while_waiting: Callable[[], None]) -> filelock.BaseFileLock:
+    kind: type[filelock.BaseFileLock] = filelock.FileLock
+    while True:
+        try:
+            layout.work.mkdir(parents=True, exist_ok=True)
+            lock = kind(layout.lock, thread_local=False)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*flock")  # It falls back on a lock file, as it should.
+                lock.acquire(timeout=POLL_SECONDS)
+        except filelock.Timeout:
+            while_waiting()
+        except FileNotFoundError:
+            if layout.root.is_symlink() and not layout.root.exists():
+                raise
+            while_waiting()  # The last holder removed the folder as it left.
+        except OSError as error:
+            if error.errno not in _NO_LOCKS or kind is filelock.SoftFileLock:
+                raise
+            with contextlib.suppress(OSError):
+                if not layout.lock.stat().st_size:  # Left by the failed try: a real holder signs it.
+                    layout.lock.unlink()
+            kind = filelock.SoftFileLock
+        else:
+            return lock

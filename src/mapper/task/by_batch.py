@@ -1,0 +1,131 @@
+"""Call the function once a batch. Batches lie on a grid over the whole input, whatever the shards."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+import pyarrow as pa
+
+from ..errors import SchemaError
+from ..sources.source import Source
+from ..values.columns import ArrowColumn, Column
+from ..values.facts import INPUT
+from ..values.place import Unstorable
+from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, TableBuilder, UnstorableRow
+from ..workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION, Call
+from .batch_formats import batch_class
+from .calling import bind
+from .shard import RowFailed, Shard, is_rows_fault
+from .spec import CallSpec
+
+
+class BatchRunner:
+    def __init__(self, spec: CallSpec, shard: Shard) -> None:
+        self._spec = spec
+        self._shard = shard
+        self._fields = shard.builder.rules.source_fields
+        self._call = bind(spec, shard.context)
+
+    def run(self, source: Source) -> None:
+        first_row = self._shard.start
+        for start in range(0, source.rows, self._spec.batch_size):
+            stop = min(start + self._spec.batch_size, source.rows)
+            self._run_batch(source.table(start, stop), range(first_row + start, first_row + stop))
+            if not self._shard.advance(first_row + stop):
+                return
+
+    def _run_batch(self, table: pa.Table, rows: range) -> None:
+        try:
+            self._attempt(table, rows, keep=True)
+            return
+        except RowFailed as failed:
+            if not self._shard.policy.skips:
+                self._shard.fail(failed)
+            failures = {one.failure.row: one for one in self._bad_rows(table, rows, failed)}
+        if good := [row for row in rows if row not in failures]:
+            try:
+                self._attempt(_select(table, [row - rows.start for row in good]), good, keep=True)
+            except RowFailed as failed:  # They fail together though none does alone.
+                for row in good:
+                    failures[row] = RowFailed(dataclasses.replace(failed.failure, row=row), failed.cause)
+        for row in sorted(failures):
+            self._shard.fail(failures[row])
+
+    def _bad_rows(self, table: pa.Table, rows: range, failure: RowFailed) -> Iterator[RowFailed]:
+        """Halve a failed batch until the rows at fault stand alone."""
+        if len(rows) == 1:
+            yield failure
+            return
+        middle = len(rows) // 2
+        for half, half_rows in ((table[:middle], rows[:middle]), (table[middle:], rows[middle:])):
+            try:
+                self._attempt(half, half_rows, keep=False)
+                continue
+            except RowFailed as failed:
+                failure = failed
+            yield from self._bad_rows(half, half_rows, failure)
+
+    def _attempt(self, table: pa.Table, rows: Sequence[int], *, keep: bool) -> None:
+        call = Call(rows[0], rows[-1] - rows[0] + 1, len(rows))
+        if failure := self._shard.policy.fatal_calls.get(call):
+            raise RowFailed(failure)
+        try:
+            output = self._call_with_retries(table, rows, call)
+            _check_lengths(output.columns, rows)
+            if keep:
+                self._shard.add(output)
+            else:
+                TableBuilder(self._shard.builder.rules).add(output)
+        except UnstorableRow as error:
+            raise RowFailed.by(error, rows[0]) from None
+
+    def _call_with_retries(self, table: pa.Table, rows: Sequence[int], call: Call) -> Rows:
+        cell, attempts = self._shard.context.cell, 0
+        while True:
+            cell[EXTENT], cell[COUNT], cell[POSITION] = call.extent, call.size, call.position
+            try:
+                batch = batch_class(self._spec.format)(table, self._fields, self._spec)
+                returned = self._call(batch.argument, *([list(rows)] if self._spec.with_indices else []))
+                columns, is_merged = batch.outcome(returned)
+                break
+            except (Unstorable, UnstorableRow) as error:
+                raise UnstorableRow(str(error)) from None
+            except BaseException as error:
+                attempts += 1
+                if not is_rows_fault(error):
+                    raise
+                if attempts > self._shard.policy.retries:
+                    raise RowFailed.by(error, rows[0]) from None
+            finally:
+                cell[POSITION] = BETWEEN_CALLS
+            self._shard.back_off(attempts)
+        count = max(map(len, columns.values()), default=0)
+        locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
+        returns = {RETURNED_NONE if returned is None else RETURNED_VALUE: rows[0]}
+        return Rows(columns, count, locate, returns=returns, keeps_column_order=is_merged)
+
+
+def _check_lengths(columns: Mapping[str, Column], rows: Sequence[int]) -> None:
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) <= 1:
+        return
+    kept = [name for name, one in columns.items() if isinstance(one, ArrowColumn) and one.origin == INPUT]
+    first = kept[0] if kept else next(iter(lengths))
+    other = next(name for name in lengths if lengths[name] != lengths[first])
+    advice = (
+        f"To change the number of rows, pass remove_columns={kept!r}" if kept else "Give all the same length"
+    )
+    raise SchemaError(
+        f"for the batch at row {rows[0]}, column {other!r} has {lengths[other]} values, but "
+        f"{'the input column ' if kept else ''}{first!r} has {lengths[first]}. {advice}."
+    )
+
+
+def _select(table: pa.Table, indices: list[int]) -> pa.Table:
+    """By slices, which work for every type."""
+    runs = [
+        [index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
+    ]
+    return pa.concat_tables([table.slice(run[0], len(run)) for run in runs])

@@ -1,0 +1,222 @@
+"""Call the function once a row. The loop in `_call_rows` is the hot path of the whole package."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from ..sources.source import Source
+from ..values.batches import cut
+from ..values.columns import KEEP, ArrowColumn, Column, PythonColumn, arrow_column
+from ..values.copies import SMALL_ATOMS, snapshot
+from ..values.decode import decode, is_immutable
+from ..values.encode import keys_in_order
+from ..values.facts import INPUT
+from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
+from ..workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION
+from .calling import bind, wrong_return
+from .row import DELETED, Row, UnreadColumn, updates_of
+from .shard import RowFailed, Shard, is_rows_fault
+from .spec import CallSpec
+
+CHUNK_ROWS = 8192
+CHUNK_BYTES = 2 << 20
+HELD_BYTES = 2 << 20
+STEP_SECONDS = 0.05
+
+
+@dataclass
+class _Chunk:
+    batch: pa.RecordBatch
+    first_row: int
+    columns: dict[str, UnreadColumn]
+
+
+@dataclass
+class _Step:
+    """The outcome of calls on consecutive rows of a chunk, from index `begin`."""
+
+    begin: int
+    updates: list[dict[Any, Any]] = field(default_factory=list)
+    returned_none: set[int] = field(default_factory=set)
+    error: BaseException | None = None
+    """Raised by the row after the last of `updates`."""
+
+
+class RowRunner:
+    def __init__(self, spec: CallSpec, shard: Shard) -> None:
+        self._spec = spec
+        self._shard = shard
+        self._fields = shard.builder.rules.source_fields
+        self._call = bind(spec, shard.context)
+        self._fatal = {call.position: failure for call, failure in shard.policy.fatal_calls.items()}
+
+    def run(self, source: Source) -> None:
+        cell = self._shard.context.cell
+        cell[EXTENT] = cell[COUNT] = 1
+        for piece in source.batches(0, source.rows):
+            for batch in cut(piece, CHUNK_ROWS, CHUNK_BYTES):
+                if not self._run_chunk(_Chunk(batch, self._shard.reached, self._unread_columns(batch))):
+                    return
+
+    def _unread_columns(self, batch: pa.RecordBatch) -> dict[str, UnreadColumn]:
+        format = self._spec.format
+        return {
+            name: UnreadColumn(
+                functools.partial(_decode_chunk, array, field.type, format),
+                is_immutable(field.type, format),
+                format,
+            )
+            for (name, field), array in zip(self._fields.items(), batch.columns, strict=True)
+        }
+
+    def _run_chunk(self, chunk: _Chunk) -> bool:
+        shard, index, attempts = self._shard, 0, 0
+        while index < chunk.batch.num_rows:
+            if failure := self._fatal.get(chunk.first_row + index):
+                shard.fail(RowFailed(failure))
+                index += 1
+            else:
+                step = self._call_rows(chunk, index, self._step_end(chunk, index))
+                self._store(chunk, step)
+                index += len(step.updates)
+                attempts = (0 if step.updates else attempts) + (step.error is not None)
+                if step.error is not None:
+                    if attempts <= shard.policy.retries and not isinstance(step.error, UnstorableRow):
+                        shard.back_off(attempts)
+                        continue
+                    shard.fail(RowFailed.by(step.error, chunk.first_row + index))
+                    index, attempts = index + 1, 0
+            if not shard.advance(chunk.first_row + index):
+                return False
+        return True
+
+    def _step_end(self, chunk: _Chunk, index: int) -> int:
+        if chunk.first_row + index == self._shard.start:
+            return index + 1  # Timed alone, to see whether the function sets itself up on first use.
+        fatal_indices = (row - chunk.first_row for row in self._fatal)
+        return min([chunk.batch.num_rows, *(one for one in fatal_indices if one > index)])
+
+    def _call_rows(self, chunk: _Chunk, begin: int, end: int) -> _Step:
+        """Stops early to let the results so far be written: when they are large, or have waited long."""
+        step = _Step(begin)
+        call, takes_index = self._call, self._spec.with_indices
+        cell, columns, first_row = self._shard.context.cell, chunk.columns, chunk.first_row
+        append, clock, atoms = step.updates.append, time.monotonic, SMALL_ATOMS
+        deadline, held_bytes = clock() + STEP_SECONDS, 0
+        try:
+            for index in range(begin, end):
+                cell[POSITION] = first_row + index
+                row = Row(columns)
+                row._index = index
+                row._changes = None
+                returned = call(row, first_row + index) if takes_index else call(row)
+                if type(returned) is dict and row._changes is None:
+                    updates = returned.copy()
+                else:
+                    updates = self._unusual_updates(row, returned, chunk, step)
+                for key, value in updates.items():
+                    if type(value) not in atoms:
+                        updates[key], size = (value, len(value)) if type(value) is str else _copy(key, value)
+                        held_bytes += size
+                append(updates)
+                if held_bytes > HELD_BYTES or clock() > deadline:
+                    break
+        except BaseException as error:
+            if not is_rows_fault(error):
+                raise
+            step.error = error
+        cell[POSITION] = BETWEEN_CALLS
+        return step
+
+    def _unusual_updates(self, row: Row, returned: Any, chunk: _Chunk, step: _Step) -> dict[Any, Any]:
+        if returned is None:
+            step.returned_none.add(row._index)
+        elif not isinstance(returned, Mapping):
+            raise wrong_return(returned, batched=False)
+        return updates_of(row, returned, chunk.columns, self._spec.remove_columns)
+
+    def _store(self, chunk: _Chunk, step: _Step) -> None:
+        start, end = step.begin, step.begin + len(step.updates)
+        stop = end
+        while start < end:
+            try:
+                self._shard.add(self._rows(chunk, step, start, stop))
+                start, stop = stop, end
+            except UnstorableRow as error:
+                if error.index:
+                    stop = start + error.index  # First the rows before it.
+                else:
+                    self._shard.fail(RowFailed.by(error, chunk.first_row + start))
+                    start, stop = start + 1, end
+            self._shard.reached = chunk.first_row + start
+
+    def _rows(self, chunk: _Chunk, step: _Step, start: int, stop: int) -> Rows:
+        updates = step.updates[start - step.begin : stop - step.begin]
+        first_rows = keys_in_order(updates)
+        columns: dict[str, Column] = {}
+        for name, field_ in self._fields.items():
+            is_removed = name in self._spec.remove_columns
+            if name in first_rows or not is_removed:
+                original = arrow_column(chunk.batch.column(name).slice(start, stop - start), INPUT, field_)
+                if name not in first_rows:
+                    columns[name] = original
+                    continue
+                values = [one.get(name, DELETED if is_removed else KEEP) for one in updates]
+                if (column := _overwritten(values, original, chunk.columns[name].shared, start)) is not None:
+                    columns[name] = column
+        for name in first_rows:
+            if name not in self._fields:
+                columns[name] = PythonColumn([one.get(name) for one in updates])
+        first_row = chunk.first_row + start
+        firsts = {
+            RETURNED_NONE: min(
+                (index for index in step.returned_none if start <= index < stop), default=None
+            ),
+            RETURNED_VALUE: next(
+                (index for index in range(start, stop) if index not in step.returned_none), None
+            ),
+        }
+        returns = {form: chunk.first_row + index for form, index in firsts.items() if index is not None}
+        return Rows(columns, stop - start, lambda index: first_row + index, first_rows, returns)
+
+
+def _overwritten(values: list[Any], original: ArrowColumn, handed_out: Any, start: int) -> Column | None:
+    """None if every row dropped the column."""
+    if all(value is DELETED for value in values):
+        return None
+    if isinstance(handed_out, list):
+        # As in `{**row, "n": 1}`: a value that is handed back keeps its bytes.
+        pairs = zip(values, handed_out[start : start + len(values)], strict=True)
+        values = [KEEP if value is old else value for value, old in pairs]
+    return PythonColumn([None if value is DELETED else value for value in values], original)
+
+
+def _copy(key: Any, value: Any) -> tuple[Any, int]:
+    try:
+        return snapshot(value)
+    except RecursionError:
+        raise UnstorableRow(
+            f"column {key!r} cannot be stored: it contains itself, or is nested too deeply."
+        ) from None
+
+
+def _decode_chunk(array: pa.Array, type_: pa.DataType, format: str) -> Any:
+    try:
+        return decode(array, type_, format)
+    except (ValueError, OverflowError, pa.ArrowException):
+        # Python cannot hold one of the values. Only the row that reads that one should fail.
+        return _DecodedOnDemand(lambda index: decode(array.slice(index, 1), type_, format)[0])
+
+
+@dataclass
+class _DecodedOnDemand:
+    decode_one: Callable[[int], Any]
+
+    def __getitem__(self, index: int) -> Any:
+        return self.decode_one(index)

@@ -1,0 +1,183 @@
+"""The dict that the function gets. A column is converted only when some row first reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import Any, NoReturn
+
+from ..values.columns import KEEP
+from ..values.copies import is_unchanged, thaw
+
+_stored = dict.__getitem__
+_NO_DEFAULT: Any = object()
+
+
+class _Deleted:
+    """In place of a value: the function removed this key."""
+
+
+DELETED = _Deleted()
+
+
+class UnreadColumn:
+    """Stands in a row for a value that has not been read. Shared by all the rows of one chunk."""
+
+    __slots__ = ("_decode", "_values", "format", "is_immutable", "shared")
+
+    def __init__(self, decode: Callable[[], Any], is_immutable: bool, format: str) -> None:
+        self._decode = decode
+        self._values: Any = None
+        self.is_immutable = is_immutable
+        self.format = format
+        self.shared: Any = None
+        """The values, once decoded, if they can be handed out as they are."""
+
+    def value(self, index: int) -> Any:
+        if self._values is None:
+            self._values = self._decode()
+            self.shared = self._values if self.is_immutable else None
+        return self._values[index]
+
+    def _refuse(self) -> NoReturn:
+        raise TypeError("compiled code read the row's storage directly; pass it dict(row) instead")
+
+    # Such code gets this object. It must fail there, and not pass for a value.
+    __bool__ = __str__ = __repr__ = _refuse
+
+
+class _Changes:
+    __slots__ = ("assigned", "opened")
+
+    def __init__(self) -> None:
+        self.assigned: set[str] = set()
+        self.opened: dict[str, Any] = {}
+        """Values handed out that could be changed in place."""
+
+
+class Row(dict[str, Any]):
+    """A real dict, for code that checks; it holds an `UnreadColumn` until a key is read or assigned.
+
+    Its maker sets `_index`, the row's place in its chunk, and `_changes` to None.
+    """
+
+    __slots__ = ("_changes", "_index")
+    _changes: _Changes | None
+    _index: int
+
+    def __getitem__(self, key: str) -> Any:
+        value = _stored(self, key)
+        if value.__class__ is not UnreadColumn:
+            return value
+        if value.shared is not None:
+            return value.shared[self._index]
+        original = value.value(self._index)
+        if value.is_immutable:
+            return original
+        given = self._track().opened[key] = thaw(original, value.format)
+        dict.__setitem__(self, key, given)
+        return given
+
+    def _track(self) -> _Changes:
+        if self._changes is None:
+            self._changes = _Changes()
+        return self._changes
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._track().assigned.add(key)
+        dict.__setitem__(self, key, value)
+
+    def __delitem__(self, key: str) -> None:
+        self._track()
+        dict.__delitem__(self, key)
+
+    def __iter__(self) -> Iterator[str]:
+        # Defined here so that `dict(row)` and `**row` read through `__getitem__`.
+        return dict.__iter__(self)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def copy(self) -> dict[str, Any]:
+        return {key: self[key] for key in list(self)}
+
+    def items(self) -> Any:
+        return self.copy().items()
+
+    def values(self) -> Any:
+        return self.copy().values()
+
+    def pop(self, key: str, default: Any = _NO_DEFAULT) -> Any:
+        if key not in self and default is not _NO_DEFAULT:
+            return default
+        value = self[key]
+        del self[key]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        if not self:
+            raise KeyError("popitem(): the row is empty")
+        key = next(reversed(self))
+        return key, self.pop(key)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def update(self, *others: Any, **named: Any) -> None:
+        for key, value in dict(*others, **named).items():
+            self[key] = value
+
+    def clear(self) -> None:
+        self._track()
+        dict.clear(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self.copy() == other
+
+    def __ne__(self, other: object) -> bool:
+        return self.copy() != other
+
+    def __or__(self, other: Any) -> Any:
+        return self.copy() | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.copy()
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
+
+
+def new_row(columns: Mapping[str, UnreadColumn], index: int) -> Row:
+    row = Row(columns)
+    row._index, row._changes = index, None
+    return row
+
+
+def updates_of(
+    row: Row, returned: Mapping[Any, Any] | None, columns: Mapping[str, UnreadColumn], removed: Set[str]
+) -> dict[Any, Any]:
+    """What a call did to its row, by column: a new value, `KEEP` or `DELETED`. Others are untouched."""
+    changes = row._changes or _Changes()
+    updates: dict[Any, Any] = {}
+    if row._changes is not None:
+        updates = {key: DELETED for key in columns if key not in row}
+        for key, value in dict.items(row):
+            if key in changes.assigned or (key in changes.opened and key not in removed):
+                updates[key] = value
+    if returned is not None and returned is not row:
+        updates.update(returned)
+    for key, given in changes.opened.items():
+        column = columns[key]
+        if updates.get(key, DELETED) is given and is_unchanged(
+            column.value(row._index), given, column.format
+        ):
+            updates[key] = KEEP
+    return updates

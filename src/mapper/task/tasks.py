@@ -1,0 +1,106 @@
+"""The two tasks of a job: map a range of rows, and rewrite a segment under a wider schema."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import SchemaError
+from ..sources.ipc import FileReader
+from ..sources.source import Source
+from ..store.layout import Layout
+from ..store.segments import Segment, damage_to
+from ..store.writer import ShardWriter
+from ..values.batches import conform_in_pieces
+from ..values.kinds import schema_from_bytes
+from ..values.tables import SchemaRules, TableBuilder, UnstorableRow
+from ..workers.protocol import Context
+from .by_batch import BatchRunner
+from .by_row import RowRunner
+from .shard import RowFailed, Shard, ShardLimits
+from .spec import CallSpec, ErrorPolicy, TaskResult, Written
+
+
+@dataclass(frozen=True)
+class Destination:
+    root: Path
+    durable: bool
+
+    @contextlib.contextmanager
+    def writer(self, start_row: int) -> Iterator[ShardWriter]:
+        writer = ShardWriter(Layout(self.root).staging, start_row, self.durable)
+        try:
+            yield writer
+            writer.close()
+        except BaseException:
+            writer.discard()
+            raise
+
+
+def written_by(writer: ShardWriter) -> Written:
+    return Written(tuple(writer.parts), tuple(writer.schemas))
+
+
+@dataclass(frozen=True)
+class MapTask:
+    start: int
+    source: Source
+    """The rows from `start` to the end of the range."""
+    spec: CallSpec
+    policy: ErrorPolicy
+    limits: ShardLimits
+    destination: Destination
+
+    def run(self, context: Context) -> TaskResult:
+        spec = self.spec
+        builder = TableBuilder(
+            SchemaRules(self.source.schema, schema_from_bytes(spec.declared), spec.remove_columns)
+        )
+        failure = schema_error = None
+        with self.destination.writer(self.start) as writer:
+            shard = Shard(self.start, builder, writer, self.policy, self.limits, context)
+            try:
+                (BatchRunner if spec.batched else RowRunner)(spec, shard).run(self.source)
+            except RowFailed as failed:
+                failure = failed.failure
+                if isinstance(failed.cause, UnstorableRow):
+                    schema_error = failed.cause.for_user(failure.row)
+            except SchemaError as error:
+                schema_error = SchemaError(str(error))
+            writer.flush()
+            # Rows read from a file that changed meanwhile may be a mixture of old and new.
+            self.source.check()
+        seconds = shard.seconds - context.warmup_seconds
+        cause = None if shard.first_cause is None else context.pack_error(shard.first_cause)
+        skipped = tuple(shard.skipped)
+        return TaskResult(
+            shard.reached, written_by(writer), builder.facts, seconds, skipped, failure, cause, schema_error
+        )
+
+
+@dataclass(frozen=True)
+class RewriteTask:
+    segment: Segment
+    schema: bytes
+    destination: Destination
+
+    def run(self, context: Context) -> Written | SchemaError | None:
+        """Returns the error if a value does not convert exactly, and None if the segment is damaged."""
+        schema = schema_from_bytes(self.schema)
+        paths = {part: Layout(self.destination.root).locate(part.path) for part in self.segment.parts}
+        # Or else the damage would get a new, valid checksum.
+        if any(damage_to(part, path, thorough=True) for part, path in paths.items()):
+            return None
+        try:
+            with self.destination.writer(self.segment.start) as writer:
+                for path in paths.values():
+                    reader = FileReader(str(path))
+                    for batch in reader.batches(0):
+                        for piece in conform_in_pieces(batch, schema):
+                            writer.add(piece)
+                        reader.release_pages()
+        except SchemaError as error:
+            return SchemaError(f"rows {self.segment.start} to {self.segment.stop - 1}: {error}")
+        return written_by(writer)

@@ -1,0 +1,162 @@
+"""Convert an Arrow array to a given type, or refuse: no field is dropped and no value is altered."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import types
+
+from . import casts, tensors
+from .buffers import list_parts, make_batch, make_list, make_struct, nulls, numbers_of, spread, validity
+from .kinds import (
+    ARRAY,
+    CONTAINERS,
+    IMAGE,
+    LIST,
+    OTHER,
+    STRUCT,
+    extension_name,
+    is_plain_number,
+    item_field,
+    kind_of,
+)
+from .place import Place, Unstorable
+
+
+def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    return conform_columns(columns, batch.num_rows, schema)
+
+
+def conform_columns(columns: dict[str, pa.Array], count: int, schema: pa.Schema) -> pa.RecordBatch:
+    arrays = []
+    for field in schema:
+        place = Place(field.name)
+        array = columns.get(field.name)
+        array = nulls(count, field.type) if array is None else conform(array, field.type, place)
+        _check_nulls(array.null_count, field, place)
+        arrays.append(array)
+    return make_batch(schema, count, arrays)
+
+
+def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
+    source_kind, target_kind = kind_of(array.type), kind_of(target)
+    if array.type == target and not _tags_differ(array.type, target):
+        return array
+    if array.null_count == len(array):
+        return nulls(len(array), target)
+    if target_kind == ARRAY and source_kind in (ARRAY, LIST):
+        return _to_tensors(array, target, place)
+    if target_kind == LIST and source_kind in (ARRAY, LIST):
+        return _to_list(array if source_kind == LIST else _tensors_as_lists(array, place), target, place)
+    if {source_kind, target_kind} <= {STRUCT, IMAGE}:
+        return _to_struct(array, target, place)
+    if source_kind == OTHER and extension_name(array.type):
+        return conform(array.storage, target, place)
+    if target_kind == OTHER and extension_name(target):
+        return target.wrap_array(conform(array, target.storage_type, place))
+    if source_kind in CONTAINERS or target_kind in CONTAINERS:
+        raise _refusal(array, target, place)
+    try:
+        return casts.cast(array, target)
+    except casts.Inexact:
+        raise _refusal(array, target, place) from None
+
+
+def _tags_differ(source: pa.DataType, target: pa.DataType) -> bool:
+    both_arrays = kind_of(source) == kind_of(target) == ARRAY
+    return both_arrays and tensors.dtype_name_of(source) != tensors.dtype_name_of(target)
+
+
+def _refusal(array: pa.Array, target: pa.DataType, place: Place) -> Unstorable:
+    shown = f"{reprlib.repr(array[0].as_py())} ({array.type})" if len(array) == 1 else f"a {array.type} value"
+    return place.refuse(
+        f"{shown} does not fit {target} exactly. Convert it in the function, or change schema="
+    )
+
+
+def _check_nulls(null_count: int, field: pa.Field, place: Place) -> None:
+    if null_count > 0 and not field.nullable:
+        raise place.refuse("it is missing or None, and its field is not nullable")
+
+
+def _to_list(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
+    lengths, items = list_parts(array)
+    valid = validity(array)
+    if types.is_fixed_size_list(target):
+        present = lengths if valid is None else lengths[valid]
+        if (wrong := present[present != target.list_size]).size:
+            raise place.refuse(f"a list of {wrong[0]} does not fit {target}")
+    item = item_field(target)
+    _check_nulls(items.null_count, item, place.item())
+    return make_list(target, lengths, conform(items, item.type, place.item()), valid)
+
+
+def _to_struct(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
+    children = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+    conformed = []
+    for field in target:
+        child = children.pop(field.name, None)
+        child = nulls(len(array), pa.null()) if child is None else child
+        _check_nulls(child.null_count - array.null_count, field, place.child(field.name))
+        conformed.append(conform(child, field.type, place.child(field.name)))
+    for name, child in children.items():
+        if child.null_count < len(child):
+            raise place.refuse(f"its key {name!r} is not in {target}. Add it to schema=, or drop it")
+    return make_struct(target, len(array), conformed, validity(array))
+
+
+def _to_tensors(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
+    if kind_of(array.type) == ARRAY:
+        arrays = [one for one in tensors.to_arrays(array, array.type) if one is not None]
+    else:
+        arrays = _lists_as_arrays(array, target, place)
+    column = tensors.to_column([_fit_array(one, target, place) for one in arrays], target)
+    valid = validity(array)
+    return column if valid is None else spread(column, valid)
+
+
+def _lists_as_arrays(array: pa.Array, target: pa.DataType, place: Place) -> list[NDArray[Any]]:
+    nested = tensors.element_type(target)
+    for _ in range(tensors.rank_of(target)):
+        nested = pa.large_list(pa.field("item", nested, nullable=False))
+    lists = conform(array, nested, place).to_pylist()
+    try:
+        return [np.array(one, tensors.dtype_name_of(target)) for one in lists if one is not None]
+    except ValueError:
+        raise place.refuse(f"lists of uneven lengths do not fit {target}") from None
+
+
+def _fit_array(array: NDArray[Any], target: pa.DataType, place: Place) -> NDArray[Any]:
+    name, wanted = tensors.dtype_name(array.dtype), tensors.dtype_name_of(target)
+    if not array.size:
+        array = np.empty((0,) * tensors.rank_of(target) if array.ndim == 1 else array.shape, wanted)
+    elif name != wanted:
+        element = tensors.element_type(target)
+        if name is None or array.dtype.kind not in "biuf" or not is_plain_number(element):
+            raise place.refuse(f"an array of {array.dtype} does not fit {target}")
+        converted = conform(tensors.elements_of([array], name), element, place)
+        array = numbers_of(converted).reshape(array.shape)
+    if not tensors.fits_shape(target, array):
+        raise place.refuse(f"an array of shape {array.shape} does not fit {target}")
+    return array
+
+
+def _tensors_as_lists(column: pa.Array, place: Place) -> pa.Array:
+    name, rank = tensors.dtype_name_of(column.type), tensors.rank_of(column.type)
+    if name == "object" or np.dtype(name).kind in "cMm":
+        raise place.refuse(f"an array of {name} does not fit a list type")
+    if not extension_name(column.type):
+        return column
+    arrays = [one for one in tensors.to_arrays(column, column.type) if one is not None]
+    shapes = np.array([one.shape for one in arrays], np.int64)
+    lists = tensors.elements_of(arrays, name)
+    for axis in reversed(range(rank)):
+        lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
+        lists = make_list(pa.large_list(lists.type), lengths, lists)
+    valid = validity(column)
+    return lists if valid is None else spread(lists, valid)

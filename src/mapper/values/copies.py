@@ -1,0 +1,134 @@
+"""Copies at the border with the user's code, which may change what it was given or has returned."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import images, tensors
+
+SMALL_ATOMS = frozenset({type(None), bool, int, float})
+_ATOMS = SMALL_ATOMS | {str, bytes}
+_BOXED_BYTES = 40
+"""Roughly what one small Python object costs, with the pointer to it."""
+
+
+def thaw(value: Any, format: str) -> Any:
+    """A decoded value as the user gets it: writable, and sharing nothing that can change."""
+    kind = type(value)
+    if kind is list:
+        return value[:] if _ATOMS.issuperset(map(type, value)) else [thaw(item, format) for item in value]
+    if kind is dict:
+        return {key: thaw(item, format) for key, item in value.items()}
+    if kind is tuple:
+        return tuple(thaw(item, format) for item in value)
+    if kind is images.StoredImage:
+        image = value.open()
+        return image if format == "python" else _pixels(np.array(image), format)
+    if format == "torch" and isinstance(value, np.ndarray | np.generic):
+        return _to_torch(np.array(value)) if value.dtype.kind in "biufc" else value.tolist()
+    return value.copy() if kind is np.ndarray else value
+
+
+def _pixels(pixels: Any, format: str) -> Any:
+    if format == "numpy":
+        return pixels
+    return _to_torch(np.atleast_3d(pixels)).permute(2, 0, 1)  # Channels first, as torch has them.
+
+
+def _to_torch(array: Any) -> Any:
+    import torch
+
+    return torch.from_numpy(array)
+
+
+def is_unchanged(original: Any, given: Any, format: str) -> bool:
+    """Whether `given`, thawed from `original`, is still the same. Stricter than `==`: 1 is not True."""
+    if original is given:
+        return True
+    kind = type(original)
+    if kind in (list, tuple):
+        if type(given) is not kind or len(given) != len(original):
+            return False
+        return all(map(operator.is_, original, given)) or all(
+            is_unchanged(old, new, format) for old, new in zip(original, given, strict=True)
+        )
+    if kind is dict:
+        same_keys = type(given) is dict and list(given) == list(original)
+        return same_keys and is_unchanged([*original.values()], [*given.values()], format)
+    if kind is images.StoredImage:
+        again = thaw(original, format)
+        if format != "python":
+            return is_unchanged(np.asarray(again), given, format)
+        return images.is_image(type(given)) and images.appearance(again) == images.appearance(given)
+    if isinstance(original, np.ndarray | np.generic):
+        if format == "torch" and original.dtype.kind not in "biufc":
+            return bool(original.tolist() == given)
+        return _same_array(
+            np.asarray(original),
+            tensors.torch_to_numpy(given) if tensors.is_torch_tensor(type(given)) else given,
+        )
+    return False
+
+
+def _same_array(original: Any, given: Any) -> bool:
+    if type(given) is not np.ndarray or (given.dtype, given.shape) != (original.dtype, original.shape):
+        return False
+    if original.dtype.kind == "O":
+        return all(map(operator.is_, original.flat, given.flat))
+    if original.itemsize not in (1, 2, 4, 8):
+        return bool(original.tobytes() == given.tobytes())
+    bits = f"u{original.itemsize}"  # By bits, so that NaN equals itself.
+    return np.array_equal(original.view(bits), given.view(bits))
+
+
+def snapshot(value: Any) -> tuple[Any, int]:
+    """A returned value as it is now, and about how many bytes it holds.
+
+    A function may fill the same buffer for every row, and rows are converted only later, together.
+    What cannot be copied is left for `encode` to refuse.
+    """
+    kind = type(value)
+    if kind in SMALL_ATOMS:
+        return value, _BOXED_BYTES
+    if isinstance(value, str | bytes):
+        return value, _BOXED_BYTES + len(value)
+    if isinstance(value, np.ndarray):
+        return (
+            snapshot(value.tolist())
+            if value.dtype.kind == "O"
+            else (value.copy(), 4 * _BOXED_BYTES + value.nbytes)
+        )
+    if isinstance(value, list | tuple):
+        items, size = _snapshot_items(value)
+        return (tuple(items) if isinstance(value, tuple) else items), size
+    if isinstance(value, Mapping):
+        items, size = _snapshot_items(list(value.values()))
+        return dict(zip(value, items, strict=True)), size + _BOXED_BYTES * len(items)
+    if isinstance(value, bytearray | memoryview):
+        return snapshot(bytes(value))
+    try:
+        if tensors.is_torch_tensor(kind):
+            return snapshot(tensors.torch_to_numpy(value))
+        if images.is_image(kind):
+            stored = images.store(value)
+            return stored, len(stored.data or b"")
+    except (ValueError, TypeError, RuntimeError, OSError):
+        return value, _BOXED_BYTES
+    if isinstance(value, Sequence):
+        return snapshot(list(value))
+    return value, getattr(value, "nbytes", 0) + _BOXED_BYTES
+
+
+def _snapshot_items(items: Sequence[Any]) -> tuple[list[Any], int]:
+    kinds = set(map(type, items))
+    size = _BOXED_BYTES * (len(items) + 1)
+    if kinds <= SMALL_ATOMS:
+        return list(items), size
+    if kinds == {str}:
+        return list(items), size + sum(map(len, items))
+    pairs = [snapshot(item) for item in items]
+    return [item for item, _ in pairs], size + sum(item_size for _, item_size in pairs)

@@ -1,0 +1,144 @@
+"""Sort Arrow types into kinds. Values may change type within a kind, and almost never across."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import pyarrow as pa
+from pyarrow import types
+
+# Tags sit on a child field, where they travel with the type into lists, structs and other tools.
+ARRAY_TAG = b"mapper.array"
+IMAGE_TAG = b"mapper.image"
+FIXED_TENSOR = "arrow.fixed_shape_tensor"
+VARIABLE_TENSOR = "arrow.variable_shape_tensor"
+MAX_SMALL_OFFSET = 2**31 - 1
+
+NULL, BOOL, INT, FLOAT, DECIMAL, STRING, BYTES = "null", "bool", "int", "float", "decimal", "string", "bytes"
+DATE, TIME, DURATION, NAIVE, AWARE = "date", "time", "duration", "naive datetime", "aware datetime"
+LIST, STRUCT, ARRAY, IMAGE, OTHER = "list", "struct", "array", "image", "other"
+NUMBERS = (BOOL, INT, FLOAT)
+CONTAINERS = (LIST, STRUCT, ARRAY, IMAGE, OTHER)
+
+_KINDS_OF_TYPES = {
+    NULL: [pa.null()],
+    BOOL: [pa.bool_()],
+    INT: [pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)],
+    FLOAT: [pa.float16(), pa.float32(), pa.float64()],
+    DECIMAL: [pa.decimal32(1), pa.decimal64(1), pa.decimal128(1), pa.decimal256(1)],
+    STRING: [pa.string(), pa.large_string(), pa.string_view()],
+    BYTES: [pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)],
+    DATE: [pa.date32(), pa.date64()],
+    TIME: [pa.time32("s"), pa.time64("us")],
+    DURATION: [pa.duration("s")],
+    NAIVE: [pa.timestamp("s")],
+    LIST: [
+        *(make(pa.null()) for make in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)),
+        pa.list_(pa.null(), 1),
+        pa.map_(pa.int8(), pa.null()),
+    ],
+    STRUCT: [pa.struct([])],
+}
+_KIND_BY_ID = {example.id: kind for kind, examples in _KINDS_OF_TYPES.items() for example in examples}
+
+
+def kind_of(type_: pa.DataType) -> str:
+    kind = _KIND_BY_ID.get(type_.id, OTHER)
+    if kind == NAIVE and type_.tz:
+        return AWARE
+    if kind == LIST and types.is_large_list(type_) and ARRAY_TAG in (type_.value_field.metadata or ()):
+        return ARRAY
+    if kind == STRUCT and type_.num_fields and IMAGE_TAG in (type_.field(0).metadata or ()):
+        return IMAGE
+    if kind == OTHER and extension_name(type_) in (FIXED_TENSOR, VARIABLE_TENSOR):
+        return ARRAY
+    if kind == OTHER and is_encoded(type_) and kind_of(type_.value_type) not in CONTAINERS:
+        return kind_of(type_.value_type)
+    return kind
+
+
+def extension_name(type_: pa.DataType) -> str | None:
+    return type_.extension_name if isinstance(type_, pa.BaseExtensionType) else None
+
+
+def is_encoded(type_: pa.DataType) -> bool:
+    return bool(types.is_dictionary(type_) or types.is_run_end_encoded(type_))
+
+
+def is_view(type_: pa.DataType) -> bool:
+    return bool(types.is_string_view(type_) or types.is_binary_view(type_))
+
+
+def is_list_view(type_: pa.DataType) -> bool:
+    return bool(types.is_list_view(type_) or types.is_large_list_view(type_))
+
+
+def is_large(type_: pa.DataType) -> bool:
+    checks = (types.is_large_list, types.is_large_list_view, types.is_large_string, types.is_large_binary)
+    return any(check(type_) for check in checks)
+
+
+def is_plain_number(type_: pa.DataType) -> bool:
+    return _KIND_BY_ID.get(type_.id) in NUMBERS
+
+
+def item_field(list_type: pa.DataType) -> pa.Field:
+    """For a map, the field of its key-value entries."""
+    return list_type.field(0)
+
+
+def with_item(list_type: pa.DataType, item: pa.Field) -> pa.DataType:
+    """The same sort of list, of other items."""
+    if types.is_map(list_type):
+        key, value = item.type
+        return pa.map_(key.with_nullable(False), value, list_type.keys_sorted)
+    if types.is_fixed_size_list(list_type):
+        return pa.list_(item, list_type.list_size)
+    if is_list_view(list_type):
+        return pa.large_list_view(item) if is_large(list_type) else pa.list_view(item)
+    return pa.large_list(item) if is_large(list_type) else pa.list_(item)
+
+
+def contains(type_: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    if test(type_):
+        return True
+    if extension_name(type_):
+        return contains(type_.storage_type, test)
+    return any(contains(type_.field(index).type, test) for index in range(type_.num_fields))
+
+
+def plain_type(type_: pa.DataType) -> pa.DataType:
+    """The type without dictionaries, runs and views, which Arrow cannot always join or reorder."""
+    kind = kind_of(type_)
+    if kind == LIST:
+        item = item_field(type_)
+        item = item.with_type(plain_type(item.type))
+        return pa.large_list(item) if is_list_view(type_) else with_item(type_, item)
+    if kind == STRUCT:
+        return pa.struct([field.with_type(plain_type(field.type)) for field in type_])
+    if is_view(type_):
+        return pa.large_string() if kind == STRING else pa.large_binary()
+    return plain_type(type_.value_type) if is_encoded(type_) and kind != OTHER else type_
+
+
+def same_type(first: pa.DataType, second: pa.DataType) -> bool:
+    """Unlike `==`, tells a tagged type from a plain one."""
+    return bool(first.equals(second, check_metadata=True))
+
+
+def schema_to_bytes(schema: pa.Schema) -> bytes:
+    return bytes(schema.serialize())
+
+
+def schema_from_bytes(data: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(data))
+
+
+def field_to_bytes(field: pa.Field) -> bytes:
+    return schema_to_bytes(pa.schema([field.with_name("")]))
+
+
+@functools.lru_cache(maxsize=4096)
+def field_from_bytes(data: bytes) -> pa.Field:
+    return schema_from_bytes(data).field(0)

@@ -1,0 +1,69 @@
+"""Schema metadata that describes columns: Hugging Face features and pandas dtypes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Set
+from typing import Any
+
+import pyarrow as pa
+
+from . import images
+from .kinds import LIST, STRUCT, item_field, kind_of, with_item
+
+_HUGGING_FACE, _PANDAS = b"huggingface", b"pandas"
+
+
+def _parsed(schema: pa.Schema, key: bytes) -> dict[str, Any]:
+    try:
+        parsed = json.loads((schema.metadata or {})[key])
+    except (KeyError, ValueError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _features(document: dict[str, Any]) -> dict[str, Any]:
+    info = document.get("info")
+    features = info.get("features") if isinstance(info, dict) else None
+    return features if isinstance(features, dict) else {}
+
+
+def tagged_fields(schema: pa.Schema) -> dict[str, pa.Field]:
+    """The fields by name, with a tag wherever the Hugging Face features say that a struct is an image."""
+    features = features_of(schema)
+    return {field.name: _tag(field, features.get(field.name)) for field in schema}
+
+
+def _tag(field: pa.Field, feature: Any) -> pa.Field:
+    type_, kind = field.type, kind_of(field.type)
+    if isinstance(feature, list) and feature:
+        feature = {"feature": feature[0]}
+    if not isinstance(feature, dict):
+        return field
+    if kind == LIST:
+        return field.with_type(with_item(type_, _tag(item_field(type_), feature.get("feature"))))
+    if kind == STRUCT and feature.get("_type") == "Image":
+        return field.with_type(images.tagged(type_)) if feature.get("decode", True) else field
+    if kind == STRUCT:
+        return field.with_type(pa.struct([_tag(child, feature.get(child.name)) for child in type_]))
+    return field
+
+
+def metadata_for(schema: pa.Schema, intact: Set[str]) -> dict[bytes, bytes] | None:
+    """The schema's metadata, less what it says of columns that are gone or have changed type."""
+    if not schema.metadata or intact >= set(schema.names):
+        return schema.metadata or None
+    metadata: dict[bytes, bytes] = dict(schema.metadata)
+    if features := _features(document := _parsed(schema, _HUGGING_FACE)):
+        document["info"]["features"] = {name: one for name, one in features.items() if name in intact}
+        metadata[_HUGGING_FACE] = json.dumps(document).encode()
+    if document := _parsed(schema, _PANDAS):
+        document["columns"] = [one for one in document.get("columns", ()) if one.get("field_name") in intact]
+        indexes = document.get("index_columns", ())
+        document["index_columns"] = [one for one in indexes if not isinstance(one, str) or one in intact]
+        metadata[_PANDAS] = json.dumps(document).encode()
+    return metadata
+
+
+def features_of(schema: pa.Schema) -> dict[str, Any]:
+    return _features(_parsed(schema, _HUGGING_FACE))

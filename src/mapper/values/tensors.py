@@ -1,0 +1,190 @@
+"""NumPy arrays as Arrow columns: a tagged list for rank 1, `arrow.variable_shape_tensor` above."""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from .buffers import (
+    from_numbers,
+    list_parts,
+    make_list,
+    make_struct,
+    numbers_of,
+    numpy_dtype,
+    storage_of,
+    validity,
+)
+from .kinds import (
+    ARRAY_TAG,
+    FIXED_TENSOR,
+    VARIABLE_TENSOR,
+    extension_name,
+    field_from_bytes,
+    field_to_bytes,
+    is_plain_number,
+    item_field,
+)
+
+_TEXT_TYPES = {"U": pa.large_string(), "S": pa.large_binary()}
+
+
+def is_torch_tensor(kind: type) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(kind, torch.Tensor)
+
+
+def torch_to_numpy(tensor: Any) -> NDArray[Any]:
+    """Shares the tensor's memory where it can."""
+    torch = sys.modules["torch"]
+    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
+        tensor = tensor.float()  # NumPy has no bfloat16 or 8-bit floats.
+    array: NDArray[Any] = tensor.to_dense().numpy(force=True)
+    return array
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str | None:
+    """The name under which arrays of this dtype are stored, if they can be."""
+    if dtype.kind in "UST":
+        return "S" if dtype.kind == "S" else "U"  # A text array's width is that of its longest item.
+    is_supported = dtype.kind in "biufcMm" and dtype.itemsize <= (16 if dtype.kind == "c" else 8)
+    return dtype.name if is_supported else None
+
+
+def _storage_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}")
+    return np.dtype(np.int64) if dtype.kind in "Mm" else dtype
+
+
+@functools.cache
+def array_type(name: str, rank: int) -> pa.DataType:
+    dtype = np.dtype(name)
+    element = _TEXT_TYPES.get(name) or pa.from_numpy_dtype(_storage_dtype(dtype))
+    item = pa.field(
+        "item", pa.list_(element, 2) if dtype.kind == "c" else element, metadata={ARRAY_TAG: name}
+    )
+    if rank == 1:
+        return pa.large_list(item)
+    storage = pa.struct([("data", pa.list_(item)), ("shape", pa.list_(pa.int32(), rank))])
+    # pyarrow knows this type but has no constructor for it, so it is read back from its description.
+    description = {"ARROW:extension:name": VARIABLE_TENSOR, "ARROW:extension:metadata": "{}"}
+    return field_from_bytes(field_to_bytes(pa.field("", storage, metadata=description))).type
+
+
+def _data_type(type_: pa.DataType) -> pa.DataType:
+    """The list type that holds the elements."""
+    if extension_name(type_) == VARIABLE_TENSOR:
+        return type_.storage_type.field(0).type
+    return type_.storage_type if extension_name(type_) else type_
+
+
+def element_type(type_: pa.DataType) -> pa.DataType:
+    return item_field(_data_type(type_)).type
+
+
+def dtype_name_of(type_: pa.DataType) -> str:
+    item = item_field(_data_type(type_))
+    if tag := (item.metadata or {}).get(ARRAY_TAG):
+        return str(tag.decode())
+    return numpy_dtype(item.type).name if is_plain_number(item.type) else "object"
+
+
+def rank_of(type_: pa.DataType) -> int:
+    if extension_name(type_) == VARIABLE_TENSOR:
+        return int(type_.storage_type.field(1).type.list_size)
+    return len(type_.shape) if extension_name(type_) else 1
+
+
+def _details(type_: pa.DataType) -> dict[str, Any]:
+    """The permutation and required sizes that another program's tensor type may carry."""
+    if extension_name(type_) == FIXED_TENSOR:
+        return {"permutation": type_.permutation, "uniform_shape": type_.shape}
+    text = str(type_)
+    keys = [key for key in ("permutation", "uniform_shape") if f"{key}=[" in text]
+    return {key: json.loads(text.partition(f"{key}=")[2].partition("]")[0] + "]") for key in keys}
+
+
+def _stored_order(type_: pa.DataType, array: NDArray[Any]) -> NDArray[Any]:
+    permutation = _details(type_).get("permutation")
+    return array.transpose(np.argsort(permutation)) if permutation else array
+
+
+def fits_shape(type_: pa.DataType, array: NDArray[Any]) -> bool:
+    if array.ndim != rank_of(type_):
+        return False
+    required = _details(type_).get("uniform_shape") or ()
+    return all(
+        size in (None, actual)
+        for size, actual in zip(required, _stored_order(type_, array).shape, strict=False)
+    )
+
+
+def elements_of(arrays: Sequence[NDArray[Any]], name: str) -> pa.Array:
+    """The elements of all the arrays, end to end. A lone array is not copied."""
+    flat = arrays[0].reshape(-1) if len(arrays) == 1 else np.concatenate([one.reshape(-1) for one in arrays])
+    if name in _TEXT_TYPES:
+        return pa.array(flat.tolist(), _TEXT_TYPES[name])
+    dtype = np.dtype(name)
+    numbers = from_numbers(np.ascontiguousarray(flat, dtype).view(_storage_dtype(dtype)))
+    return (
+        make_list(pa.list_(numbers.type, 2), np.full(len(flat), 2), numbers) if dtype.kind == "c" else numbers
+    )
+
+
+def to_column(arrays: Sequence[NDArray[Any]], type_: pa.DataType) -> pa.Array:
+    """There must be at least one array, and all must fit the type."""
+    if _details(type_).get("permutation"):
+        arrays = [_stored_order(type_, one) for one in arrays]
+    sizes = np.array([one.size for one in arrays], np.int64)
+    column = make_list(_data_type(type_), sizes, elements_of(arrays, dtype_name_of(type_)))
+    if extension_name(type_) == VARIABLE_TENSOR:
+        shapes = from_numbers(np.array([one.shape for one in arrays], np.int32).reshape(-1))
+        shape_column = make_list(
+            type_.storage_type.field(1).type, np.full(len(arrays), rank_of(type_)), shapes
+        )
+        column = make_struct(type_.storage_type, len(arrays), [column, shape_column])
+    return type_.wrap_array(column) if extension_name(type_) else column
+
+
+def to_arrays(column: pa.Array, type_: pa.DataType) -> list[NDArray[Any] | None]:
+    """Views of the column's memory, which must not be written to."""
+    data, valid = storage_of(column), validity(column)
+    shapes: list[Any] | None = None
+    if extension_name(type_) == VARIABLE_TENSOR:
+        shapes, data = data.field(1).to_pylist(), data.field(0)
+    elif extension_name(type_):
+        shapes = [type_.shape] * len(column)
+    lengths, elements = list_parts(data)
+    name, permutation = dtype_name_of(type_), _details(type_).get("permutation")
+    flat = None if name in ("object", *_TEXT_TYPES) else _flat_view(elements, np.dtype(name))
+    has_element = validity(elements)
+    arrays: list[NDArray[Any] | None] = []
+    start = 0
+    for index, length in enumerate(lengths.tolist()):
+        span = slice(start, start := start + length)
+        if valid is not None and not valid[index]:
+            arrays.append(None)
+            continue
+        if flat is not None and (has_element is None or has_element[span].all()):
+            array = flat[span]
+        else:
+            array = np.array(elements[span].to_pylist(), name if name in _TEXT_TYPES else object)
+        array = array.reshape(shapes[index]) if shapes else array
+        arrays.append(array.transpose(permutation) if permutation else array)
+    return arrays
+
+
+def _flat_view(elements: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return numbers_of(list_parts(elements)[1] if dtype.kind == "c" else elements).view(dtype)
+
+
+def adapts_to_empty(type_: pa.DataType) -> bool:
+    return fits_shape(type_, np.empty((0,) * rank_of(type_)))

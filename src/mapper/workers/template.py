@@ -1,0 +1,213 @@
+"""The template process: imports libraries once, starts workers from that state, and ends them all.
+
+It is started afresh, never forked from the caller, which may hold threads, CUDA or 50 GB. It runs none
+of the user's code. Each worker has a status socket here: its pid and exit code go out on it, signal
+numbers come in, and closing it kills the worker.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+import warnings
+from typing import NoReturn
+
+from . import child, linux
+from .channel import Channel, Exited, Launch, Launched
+
+WORKER_FD_COUNT = 5
+CALLER_CHECK_SECONDS = 0.5
+
+
+def python_command(module: str, arguments: tuple[int, ...], path: list[str]) -> list[str]:
+    """The command that runs `main` of one of this package's modules, and no script of the user's."""
+    code = f"import sys; sys.path[:] = {path!a}; from {__package__}.{module} import main; main{arguments}"
+    flags = ["-O"] * sys.flags.optimize + ["-Xutf8"] * sys.flags.utf8_mode
+    return [sys.executable, *flags, "-c", code]
+
+
+def main(control_fd: int, caller_pid: int) -> NoReturn:
+    template = _Template(socket.socket(fileno=control_fd))
+    try:
+        template.serve(caller_pid)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        template.end_descendants()
+        os._exit(0)
+
+
+class _Template:
+    def __init__(self, control: socket.socket) -> None:
+        control.set_inheritable(False)
+        self._control = control
+        self._workers: dict[int, Channel] = {}
+        self._tried_imports: set[str] = set()
+        self._can_fork = sys.platform == "linux"
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wake_writer.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        linux.adopt_orphans()
+
+    def serve(self, caller_pid: int) -> None:
+        # The control socket alone cannot tell that the caller died: the caller's forks hold it open.
+        while os.getppid() == caller_pid:
+            statuses = {c.socket.fileno(): pid for pid, c in self._workers.items() if not c.at_end}
+            poller = select.poll()
+            for fd in (self._control.fileno(), self._wake_reader.fileno(), *statuses):
+                poller.register(fd, select.POLLIN)
+            ready = {fd for fd, _ in poller.poll(CALLER_CHECK_SECONDS * 1000)}
+            for fd in ready & statuses.keys():
+                self._pass_on_signals(statuses[fd])
+            if self._wake_reader.fileno() in ready:
+                self._wake_reader.recv(4096)
+                self._reap()
+            if self._control.fileno() in ready and not self._launch_next():
+                return
+
+    def _launch_next(self) -> bool:
+        _, fds, _, _ = socket.recv_fds(self._control, 1, WORKER_FD_COUNT)
+        if not fds:
+            return False
+        status_fd, *worker_fds = fds
+        os.set_inheritable(status_fd, False)
+        status = Channel(socket.socket(fileno=status_fd))
+        try:
+            request: Launch = status.receive()
+            forked = self._prepare_to_fork(request, worker_fds)
+            pid = self._fork(status, worker_fds) if forked else _spawn(worker_fds)
+        except EOFError:
+            status.socket.close()
+        else:
+            self._workers[pid] = status
+            _tell(status, Launched(pid, forked))
+            self._pass_on_signals(pid)
+        for fd in worker_fds:
+            os.close(fd)
+        return True
+
+    def _prepare_to_fork(self, request: Launch, worker_fds: list[int]) -> bool:
+        insists = request.start_method == "fork"
+        if request.start_method == "spawn" or not (self._can_fork or insists):
+            return False
+        if new := [name for name in request.preload if name not in self._tried_imports]:
+            self._tried_imports.update(new)
+            _import_all(new, output_fds=worker_fds[:2])
+            self._can_fork = self._can_fork and not _has_other_threads()
+        return self._can_fork or insists
+
+    def _fork(self, status: Channel, worker_fds: list[int]) -> int:
+        if pid := _quiet_fork():
+            # Both sides set the group, so that it exists whichever of them runs first.
+            with contextlib.suppress(OSError):
+                os.setpgid(pid, pid)
+            return pid
+        try:
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            others = (channel.socket for channel in self._workers.values())
+            for sock in (self._control, self._wake_reader, self._wake_writer, status.socket, *others):
+                sock.close()
+            child.main(*worker_fds)
+        finally:
+            os._exit(1)
+
+    def _pass_on_signals(self, pid: int) -> None:
+        status = self._workers[pid]
+        for number in status.drain():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+        if status.at_end:
+            _kill_group(pid)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, wait_status = ended
+                if status := self._workers.pop(pid, None):
+                    _kill_group(pid)
+                    _tell(status, Exited(os.waitstatus_to_exitcode(wait_status)))
+                    status.socket.close()
+
+    def end_descendants(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for pid in self._workers:
+            _kill_group(pid)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                if not os.waitpid(-1, os.WNOHANG)[0]:
+                    _kill_strays()
+
+
+def _kill_strays() -> None:
+    """Kill descendants that have left their worker's process group."""
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _tell(status: Channel, message: object) -> None:
+    with contextlib.suppress(OSError):
+        status.send(message)
+
+
+def _spawn(worker_fds: list[int]) -> int:
+    for fd in worker_fds:
+        os.set_inheritable(fd, True)
+    command = python_command("child", tuple(worker_fds), sys.path)
+    return os.posix_spawn(sys.executable, command, os.environ, setpgroup=0)
+
+
+def _import_all(names: list[str], output_fds: list[int]) -> None:
+    """Import what can be imported. What cannot will fail again in the worker, which can say so."""
+    originals = [os.dup(1), os.dup(2)]
+    os.dup2(output_fds[0], 1)
+    os.dup2(output_fds[1], 2)
+    gc.disable()
+    for name in names:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    # A collection in a worker would write to every object's header, and so copy every shared page.
+    gc.freeze()
+    gc.enable()
+    child.flush_output()
+    for target, original in enumerate(originals, start=1):
+        os.dup2(original, target)
+        os.close(original)
+
+
+def _has_other_threads() -> bool:
+    def count() -> int:
+        return len(os.listdir("/proc/self/task")) if sys.platform == "linux" else threading.active_count()
+
+    if count() > 1:
+        # Some libraries, OpenBLAS among them, stop their threads when they see a fork coming.
+        if not (pid := _quiet_fork()):
+            os._exit(0)
+        os.waitpid(pid, 0)
+    return count() > 1
+
+
+def _quiet_fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()

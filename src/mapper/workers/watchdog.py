@@ -1,0 +1,128 @@
+"""Kill workers that overrun their time or their memory, before the kernel kills something else."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from .child import STACK_DUMP_SIGNAL
+from .handle import Verdict, Worker
+from .limits import MemoryGauge, process_bytes
+from .protocol import ATTEMPT, call_in
+
+LOOK_SECONDS = 0.04
+DESCENDANT_SEARCH_SECONDS = 1.0
+STACK_DUMP_SECONDS = 0.2
+RESERVE_SHARE = 0.1
+MAX_RESERVE_BYTES = 1 << 30
+
+
+class Watchdog:
+    def __init__(self, workers: int, memory_limit_bytes: int | None, timeout_seconds: float | None) -> None:
+        self._limit_bytes = memory_limit_bytes
+        self._timeout_seconds = timeout_seconds
+        self._gauge = MemoryGauge()
+        memory = self._gauge.read()
+        self._reserve_bytes = min(int(memory.total_bytes * RESERVE_SHARE), MAX_RESERVE_BYTES)
+        # A machine that is nearly full to begin with must not make every row look too large.
+        self._budget_bytes = max(memory.available_bytes - self._reserve_bytes, self._reserve_bytes)
+        self.share_bytes = memory_limit_bytes or self._budget_bytes // workers
+        self._kernel_kills = self._gauge.kernel_kills()
+        self._calls: dict[Worker, tuple[object, float]] = {}
+        self._descendants: dict[int, list[int]] = {}
+        self._looked_at = 0.0
+        self._searched_at = time.monotonic()
+
+    def look(self, workers: Sequence[Worker]) -> None:
+        now = time.monotonic()
+        if now - self._looked_at < LOOK_SECONDS:
+            return
+        self._looked_at = now
+        for worker in workers:
+            if worker.kill_at is not None and now >= worker.kill_at:
+                worker.kill()
+        living = [worker for worker in workers if worker.pid and not worker.is_leaving]
+        self._measure(living, now)
+        self._calls = {worker: self._calls[worker] for worker in living if worker in self._calls}
+        for worker in living:
+            self._check_limit(worker)
+            self._check_time(worker, now)
+        # Memory that a leaving worker still holds is about to come back.
+        if living and not any(worker.is_leaving for worker in workers):
+            self._check_pressure(living)
+
+    def explain_kill(self, worker: Worker, has_company: bool) -> Verdict | None:
+        """The verdict on a SIGKILL that came from elsewhere, if the kernel sent it for want of memory."""
+        if self._gauge.kernel_kills() <= self._kernel_kills:
+            return None
+        self._kernel_kills += 1
+        message = "the system ran out of memory and killed the worker"
+        return Verdict("evicted" if has_company else "memory", message, call_in(worker.cell))
+
+    def _measure(self, workers: list[Worker], now: float) -> None:
+        pids = {worker: worker.pid for worker in workers if worker.pid}
+        if now - self._searched_at > DESCENDANT_SEARCH_SECONDS:
+            self._searched_at = now
+            self._descendants = _descendants_of(list(pids.values()))
+        for worker, pid in pids.items():
+            worker.memory_bytes = sum(map(process_bytes, [pid, *self._descendants.get(pid, ())]))
+
+    def _check_limit(self, worker: Worker) -> None:
+        if self._limit_bytes and worker.memory_bytes > self._limit_bytes:
+            message = (
+                f"the worker used {_megabytes(worker.memory_bytes)}, "
+                f"over memory_limit ({_megabytes(self._limit_bytes)})"
+            )
+            _condemn(worker, Verdict("memory", message, call_in(worker.cell)))
+
+    def _check_time(self, worker: Worker, now: float) -> None:
+        if self._timeout_seconds is None or worker.is_leaving:
+            return
+        # Timed from here, by seeing the same call twice, so that the worker need not read a clock.
+        call = call_in(worker.cell)
+        current = (worker.task_id, call, worker.cell[ATTEMPT])
+        previous, since = self._calls.get(worker, (None, now))
+        if call is None or current != previous:
+            self._calls[worker] = (current, now)
+        elif now - since > self._timeout_seconds:
+            worker.verdict = Verdict(
+                "timeout", f"the call ran past timeout={self._timeout_seconds:g} s", call
+            )
+            worker.send_signal(STACK_DUMP_SIGNAL)
+            worker.dismiss(STACK_DUMP_SECONDS)
+
+    def _check_pressure(self, workers: list[Worker]) -> None:
+        if self._gauge.read().available_bytes >= self._reserve_bytes:
+            return
+        largest = max(workers, key=lambda worker: worker.memory_bytes)
+        if len(workers) > 1:
+            victim = next((worker for worker in workers if worker.is_idle), largest)
+            _condemn(victim, Verdict("evicted", "memory ran short", None))
+        elif largest.memory_bytes > self._budget_bytes:
+            message = f"the worker used {_megabytes(largest.memory_bytes)} alone, all the memory there is"
+            _condemn(largest, Verdict("memory", message, call_in(largest.cell)))
+
+
+def _condemn(worker: Worker, verdict: Verdict) -> None:
+    worker.verdict = verdict
+    worker.kill()
+
+
+def _descendants_of(pids: list[int]) -> dict[int, list[int]]:
+    """One pass over the process table, however many workers there are."""
+    children: dict[int, list[int]] = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            children.setdefault(psutil.Process(pid).ppid(), []).append(pid)
+    found = {pid: children.pop(pid, []) for pid in pids}
+    for family in found.values():
+        for member in family:
+            family.extend(children.pop(member, ()))
+    return found
+
+
+def _megabytes(count: int) -> str:
+    return f"{count / 1e6:,.0f} MB"
