@@ -96,7 +96,8 @@ class Preview:
         body = "".join(f"<tr>{''.join(f'<td>{html.escape(cell)}</td>' for cell in row)}</tr>" for row in rows)
         table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
         # The classes stop a notebook from reading the text between two dollar signs as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.title)}</p>{table}{html.escape(self.note)}</div>'
+        content = f"<p>{html.escape(self.title)}</p>{table}{html.escape(self.note)}"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
 def _values(batches: list[pa.RecordBatch], field: pa.Field) -> list[str]:

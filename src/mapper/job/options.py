@@ -97,6 +97,12 @@ class Execution(Options):
             raise ValueError("if_changed='keep' keeps finished rows and cache=False drops them: choose one")
         return self
 
+    def accepts_skipped(self, count: int) -> bool:
+        """If not, their shards run again: whatever made so many rows fail may be over."""
+        return not count or (
+            self.on_error == "skip" and (self.max_errors is None or count <= self.max_errors)
+        )
+
 
 Checked = TypeVar("Checked", bound=Options)
 

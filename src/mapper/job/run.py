@@ -23,7 +23,7 @@ from ..store.files import writing_to
 from ..store.folder import Folder, check_is_ours
 from ..store.health import find_damage
 from ..store.layout import Layout
-from ..store.lock import exclusive
+from ..store.lock import clear_stale, exclusive
 from ..task.spec import Payload
 from ..text import count_text, printable
 from ..workers.shipping.digest import Unhashable, digest
@@ -76,6 +76,7 @@ def _run_in(
     execution = request.execution
     _check_not_input(layout.root, request.source)
     if manifest := _reuse(layout, job, execution, meter):
+        clear_stale(layout)
         return manifest
     check_is_ours(layout)
     shipment = _ship(request.payload, job, is_needed=bool(runtime.config.workers))
@@ -121,7 +122,8 @@ def _go_on(
     layout = folder.layout
     if not os.access(layout.function, os.R_OK):
         raise CorruptDataError(
-            f"the function of the job in {layout.root} was not stored, or is another user's. Run the original call again."
+            f"the function of the job in {layout.root} was not stored, or is another user's. "
+            "Run the original call again."
         )
     if stored.python != PYTHON:
         raise CorruptDataError(

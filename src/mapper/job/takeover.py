@@ -36,8 +36,8 @@ def stored_answer(layout: Layout, job: Job, execution: Execution) -> Manifest | 
     if manifest is None or manifest.job.identity != job.identity:
         return None
     pending = read_document(StoredJob, layout.job)
-    if (pending and pending.job.identity == job.identity) or (
-        manifest.failures and execution.on_error != "skip"
+    if (pending and pending.job.identity == job.identity) or not execution.accepts_skipped(
+        len(manifest.failures)
     ):
         return None
     return None if find_damage(layout, manifest.segments, layout.manifest) else manifest
@@ -64,7 +64,8 @@ def take_over(folder: Folder, stored: StoredJob, execution: Execution) -> tuple[
     is_restarting = execution.if_changed == "restart" or (pending and pending.job.identity == job.identity)
     if finished and is_repeat and execution.cache:
         stored = _on_grid_of(finished.job, stored)
-        inherited = _usable(layout, _records_of(finished), layout.manifest, execution.on_error != "skip")
+        retries_skipped = not execution.accepts_skipped(len(finished.failures))
+        inherited = _usable(layout, _records_of(finished), layout.manifest, retries_skipped)
     elif finished and not is_repeat and not is_restarting:
         _check_may_keep(layout.root, finished.job, job, execution)
         inherited = _usable(layout, _records_of(finished), layout.manifest, retries_skipped=True)
@@ -82,7 +83,8 @@ def resumable(
     folder: Folder, records: list[Record], execution: Execution, retries_skipped: bool = False
 ) -> list[Record]:
     layout = folder.layout
-    usable = _usable(layout, records, layout.journal, retries_skipped or execution.on_error != "skip")
+    retries_skipped |= not execution.accepts_skipped(sum(len(record.failures) for record in records))
+    usable = _usable(layout, records, layout.journal, retries_skipped)
     if len(usable) < len(records):
         folder.replace_journal(usable)
     folder.sweep(usable)

@@ -32,6 +32,22 @@ def exclusive(layout: Layout, while_waiting: Callable[[], None]) -> Iterator[Non
             layout.work.rmdir()
 
 
+class InUse(Exception):
+    pass
+
+
+def give_up() -> None:
+    """For `exclusive`, where waiting is not worth it."""
+    raise InUse
+
+
+def clear_stale(layout: Layout) -> None:
+    """Remove the lock of a writer that died just after finishing."""
+    if layout.work.exists() and not layout.job.exists():
+        with contextlib.suppress(InUse, OSError), exclusive(layout, give_up):
+            pass
+
+
 def is_held(layout: Layout) -> bool:
     """Only looks, so it works in a read-only folder."""
     try:

@@ -12,7 +12,7 @@ from ..errors import CorruptDataError, InputError
 from .files import writing_to
 from .folder import Folder
 from .layout import RESULTS_NAME, Layout
-from .lock import exclusive, is_held
+from .lock import InUse, exclusive, give_up, is_held
 from .status import status_of
 
 SAFE_TO_REMOVE = ("finished", "damaged", "empty")
@@ -25,10 +25,6 @@ class Entry:
     name: str
     state: str
     size: int
-
-
-class _InUse(Exception):
-    pass
 
 
 def entries(cache_dir: Path) -> list[Entry]:
@@ -55,12 +51,8 @@ def _entry(folder: Path) -> Entry:
 
 def remove(entry: Entry) -> None:
     """Does nothing to a job that is running."""
-
-    def give_up() -> None:
-        raise _InUse
-
     layout = Layout(Path(entry.path))
-    with writing_to(layout.root), contextlib.suppress(_InUse):
+    with writing_to(layout.root), contextlib.suppress(InUse):
         with exclusive(layout, give_up):
             Folder(layout, durable=False).drop_everything()
         with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class ArrowColumn:
 
     def cuts(self) -> list[int]:
         """Where its chunks end. A slice must not span two, which may not fit in one array."""
-        return list(np.cumsum([len(chunk) for chunk in self.data.chunks], dtype=int))
+        return list(accumulate(map(len, self.data.chunks)))
 
     def slice(self, start: int, stop: int) -> ArrowColumn:
         return ArrowColumn(self.data.slice(start, stop - start), self.field, self.origin)

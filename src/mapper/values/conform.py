@@ -150,7 +150,7 @@ def _tensors_as_lists(column: pa.Array, place: Place) -> pa.Array:
     name, rank = tensors.dtype_name_of(column.type), tensors.rank_of(column.type)
     if name == "object" or np.dtype(name).kind in "cMm":
         raise place.refuse(f"an array of {name} does not fit a list type")
-    if not extension_name(column.type):
+    if pa.types.is_large_list(column.type):
         return column
     arrays = [one for one in tensors.to_arrays(column, column.type) if one is not None]
     shapes = np.array([one.shape for one in arrays], np.int64)

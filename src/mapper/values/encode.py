@@ -55,7 +55,7 @@ Encoder = Callable[[Sequence[Any], Site], Encoded]
 
 
 def encode(values: Sequence[Any] | NDArray[Any], site: Site) -> Encoded:
-    """The result may share the memory of a NumPy array among the values."""
+    """Where `values` is itself a NumPy array, the result may share its memory."""
     if not len(values):
         return _encode_nones([], site)
     if isinstance(values, np.ndarray):

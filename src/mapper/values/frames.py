@@ -64,7 +64,7 @@ def series_to_column(series: pd.Series) -> Column:
     data = pa.array(series.copy())
     # The width of pandas' strings, times and category codes is its choice, not the user's.
     is_chosen = is_plain_number(data.type) or kind_of(data.type) in (*CONTAINERS, DECIMAL)
-    return arrow_column(data, TYPED if is_chosen or is_encoded(data.type) else PYTHON)
+    return arrow_column(data, TYPED if is_chosen else PYTHON)
 
 
 class TrackedFrame(pd.DataFrame):  # type: ignore[misc]

@@ -10,6 +10,7 @@ from pyarrow import types
 
 # Tags sit on a child field, where they travel with the type into lists, structs and other tools.
 ARRAY_TAG = b"mapper.array"
+SHAPED_TAG = b"mapper.shaped"
 IMAGE_TAG = b"mapper.image"
 FIXED_TENSOR = "arrow.fixed_shape_tensor"
 VARIABLE_TENSOR = "arrow.variable_shape_tensor"
@@ -49,8 +50,8 @@ def kind_of(type_: pa.DataType) -> str:
         return AWARE
     if kind == LIST and types.is_large_list(type_) and ARRAY_TAG in (type_.value_field.metadata or ()):
         return ARRAY
-    if kind == STRUCT and type_.num_fields and IMAGE_TAG in (type_.field(0).metadata or ()):
-        return IMAGE
+    if kind == STRUCT and type_.num_fields and (tags := type_.field(0).metadata):
+        return IMAGE if IMAGE_TAG in tags else ARRAY if SHAPED_TAG in tags else STRUCT
     if kind == OTHER and extension_name(type_) in (FIXED_TENSOR, VARIABLE_TENSOR):
         return ARRAY
     if kind == OTHER and is_encoded(type_) and kind_of(type_.value_type) not in CONTAINERS:
@@ -60,6 +61,10 @@ def kind_of(type_: pa.DataType) -> str:
 
 def extension_name(type_: pa.DataType) -> str | None:
     return type_.extension_name if isinstance(type_, pa.BaseExtensionType) else None
+
+
+def storage_type(type_: pa.DataType) -> pa.DataType:
+    return type_.storage_type if extension_name(type_) else type_
 
 
 def is_encoded(type_: pa.DataType) -> bool:

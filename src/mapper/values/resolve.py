@@ -115,6 +115,8 @@ def _keeps_old_type(facts: Facts, forms: list[Form], kind: str, old: pa.DataType
 
 def _widen(facts: Facts, forms: list[Form], kind: str, place: Place) -> pa.DataType:
     all_types = [plain_type(form.type) for form in forms]
+    if types.is_dictionary(forms[0].field.type) and forms[0].origin == PYTHON and _share_type(forms):
+        return forms[0].type  # pandas' categories.
     if kind == INT:
         return _widen_ints(facts, all_types, place)
     if kind == FLOAT:

@@ -25,12 +25,14 @@ from .buffers import (
 from .kinds import (
     ARRAY_TAG,
     FIXED_TENSOR,
+    SHAPED_TAG,
     VARIABLE_TENSOR,
     extension_name,
     field_from_bytes,
     field_to_bytes,
     is_plain_number,
     item_field,
+    storage_type,
 )
 
 _TEXT_TYPES = {"U": pa.large_string(), "S": pa.large_binary()}
@@ -73,17 +75,26 @@ def array_type(name: str, rank: int) -> pa.DataType:
     )
     if rank == 1:
         return pa.large_list(item)
-    storage = pa.struct([("data", pa.list_(item)), ("shape", pa.list_(pa.int32(), rank))])
+    shape = pa.field("shape", pa.list_(pa.int32(), rank))
+    if dtype.kind not in "biuf":
+        # The standard type would drop the tag, without which these elements are plain numbers.
+        return pa.struct([pa.field("data", pa.list_(item), metadata={SHAPED_TAG: "1"}), shape])
     # pyarrow knows this type but has no constructor for it, so it is read back from its description.
     description = {"ARROW:extension:name": VARIABLE_TENSOR, "ARROW:extension:metadata": "{}"}
+    storage = pa.struct([("data", pa.list_(element)), shape])
     return field_from_bytes(field_to_bytes(pa.field("", storage, metadata=description))).type
+
+
+def _shape_type(type_: pa.DataType) -> pa.DataType | None:
+    """The list type that holds each array's shape, if each has its own."""
+    storage = storage_type(type_)
+    return storage.field(1).type if pa.types.is_struct(storage) else None
 
 
 def _data_type(type_: pa.DataType) -> pa.DataType:
     """The list type that holds the elements."""
-    if extension_name(type_) == VARIABLE_TENSOR:
-        return type_.storage_type.field(0).type
-    return type_.storage_type if extension_name(type_) else type_
+    storage = storage_type(type_)
+    return storage if _shape_type(type_) is None else storage.field(0).type
 
 
 def element_type(type_: pa.DataType) -> pa.DataType:
@@ -98,8 +109,8 @@ def dtype_name_of(type_: pa.DataType) -> str:
 
 
 def rank_of(type_: pa.DataType) -> int:
-    if extension_name(type_) == VARIABLE_TENSOR:
-        return int(type_.storage_type.field(1).type.list_size)
+    if (shape_type := _shape_type(type_)) is not None:
+        return int(shape_type.list_size)
     return len(type_.shape) if extension_name(type_) else 1
 
 
@@ -128,8 +139,8 @@ def fits_shape(type_: pa.DataType, array: NDArray[Any]) -> bool:
 
 
 def elements_of(arrays: Sequence[NDArray[Any]], name: str) -> pa.Array:
-    """The elements of all the arrays, end to end. A lone array is not copied."""
-    flat = arrays[0].reshape(-1) if len(arrays) == 1 else np.concatenate([one.reshape(-1) for one in arrays])
+    """The elements of all the arrays, end to end."""
+    flat = np.concatenate(arrays, axis=None)
     if name in _TEXT_TYPES:
         return pa.array(flat.tolist(), _TEXT_TYPES[name])
     dtype = np.dtype(name)
@@ -145,12 +156,10 @@ def to_column(arrays: Sequence[NDArray[Any]], type_: pa.DataType) -> pa.Array:
         arrays = [_stored_order(type_, one) for one in arrays]
     sizes = np.array([one.size for one in arrays], np.int64)
     column = make_list(_data_type(type_), sizes, elements_of(arrays, dtype_name_of(type_)))
-    if extension_name(type_) == VARIABLE_TENSOR:
+    if (shape_type := _shape_type(type_)) is not None:
         shapes = from_numbers(np.array([one.shape for one in arrays], np.int32).reshape(-1))
-        shape_column = make_list(
-            type_.storage_type.field(1).type, np.full(len(arrays), rank_of(type_)), shapes
-        )
-        column = make_struct(type_.storage_type, len(arrays), [column, shape_column])
+        shape_column = make_list(shape_type, np.full(len(arrays), rank_of(type_)), shapes)
+        column = make_struct(storage_type(type_), len(arrays), [column, shape_column])
     return type_.wrap_array(column) if extension_name(type_) else column
 
 
@@ -158,7 +167,7 @@ def to_arrays(column: pa.Array, type_: pa.DataType) -> list[NDArray[Any] | None]
     """Views of the column's memory, which must not be written to."""
     data, valid = storage_of(column), validity(column)
     shapes: list[Any] | None = None
-    if extension_name(type_) == VARIABLE_TENSOR:
+    if _shape_type(type_) is not None:
         shapes, data = data.field(1).to_pylist(), data.field(0)
     elif extension_name(type_):
         shapes = [type_.shape] * len(column)

@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
 
 class Worker:
     def __init__(self, template: Template, rank: int, launch: Launch) -> None:
+        self.template = template
         self.rank = rank
         self.pid: int | None = None
         self.is_ready = False

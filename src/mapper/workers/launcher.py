@@ -24,6 +24,7 @@ _RUST_THREADS = ("RAYON_NUM_THREADS", "POLARS_MAX_THREADS")
 class Template:
     def __init__(self, environment: Mapping[str, str], path: list[str]) -> None:
         self.has_threads = False
+        self.is_lost = False
         self.users = 0
         self.learned_modules: set[str] = set()
         self._control, theirs = socket.socketpair()
@@ -39,7 +40,7 @@ class Template:
             )
 
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        return not self.is_lost and self._process.poll() is None
 
     def request_worker(self, fds: Sequence[int]) -> None:
         """If the template is dead, the status socket among `fds` will show that by closing."""

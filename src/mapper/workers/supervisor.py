@@ -164,6 +164,7 @@ class LocalExecutor:
         for pipe in worker.pipes:
             self._show(worker, pipe.stream_name, pipe.read_lines())
         has_ended = exit_code is not None or worker.status.at_end
+        worker.template.is_lost |= has_ended and exit_code is None
         try:
             while messages := worker.channel.drain():
                 for message in messages:
@@ -206,7 +207,7 @@ class LocalExecutor:
         elif isinstance(message, Ready):
             worker.is_ready = True
             worker.setup_seconds = time.monotonic() - worker.launched_at
-            self._forgivable_start_kills = FORGIVEN_START_KILLS
+            self._forgivable_start_kills = FORGIVEN_START_KILLS * self._slots.count
             self._send_task(worker)
         elif isinstance(message, Done):
             self._template.learned_modules.update(message.imported)

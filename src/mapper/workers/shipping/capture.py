@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,7 +32,9 @@ class InstalledModule:
     """An installed module, with the submodules that are reached through it and need their own import."""
 
     name: str
-    submodules: tuple[str, ...]
+    submodules: tuple[str, ...] = ()
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """State of the module that a new process would not have."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ def _narrow(value: Any, chains: Iterable[Chain]) -> Any:
     if not isinstance(value, ModuleType):
         return value
     if not is_users_module(value):
-        return InstalledModule(value.__name__, tuple(sorted({*_submodules(value, chains)})))
+        reads_arguments = value is sys and any(chain[:1] == ("argv",) for chain in chains)
+        submodules = tuple(sorted({*_submodules(value, chains)}))
+        return InstalledModule(value.__name__, submodules, {"argv": sys.argv} if reads_arguments else {})
     tails: dict[str, list[Chain]] = {}
     for chain in sorted(chains):
         if not chain or chain[0] == "__dict__":

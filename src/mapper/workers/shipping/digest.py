@@ -142,7 +142,7 @@ class _Hasher:
             )
         if isinstance(obj, FunctionType | type) and ships_by_name(obj):
             return self._by_name(obj.__module__, obj.__qualname__)
-        if isinstance(obj, FunctionType):
+        if isinstance(obj, FunctionType) and not special_reduction(obj):
             return self._function(obj)
         if isinstance(obj, type):
             return self._class(obj)
@@ -151,7 +151,7 @@ class _Hasher:
         if isinstance(obj, ModulePart):
             return _hash("module", self._named(obj.attributes, f"{obj.module.__name__}."))
         if isinstance(obj, InstalledModule):
-            return self._by_name(obj.name)
+            return _hash(self._by_name(obj.name), self._named(obj.attributes, f"{obj.name}."))
         return self._tensor(obj) or self._reduced(obj)
 
     def _by_name(self, module_name: str, name: str = "") -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -12,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -75,18 +76,27 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type):
             return self._reduce_class(obj)
+        if reduction := special_reduction(obj):
+            return reduction
         if isinstance(obj, FunctionType):
             return self._reduce_function(obj)
+        if isinstance(obj, CodeType):
+            return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name.
         if isinstance(obj, ModuleType):
-            obj = whole_module(obj) if is_users_module(obj) else InstalledModule(obj.__name__, ())
+            obj = whole_module(obj) if is_users_module(obj) else InstalledModule(obj.__name__)
         if isinstance(obj, InstalledModule):
             self.installed.update((obj.name, *obj.submodules))
-            return unpack.installed_module, (obj.name, obj.submodules)
+            return (
+                unpack.installed_module,
+                (obj.name, obj.submodules),
+                obj.attributes,
+                None,
+                None,
+                unpack.fill_module,
+            )
         if isinstance(obj, ModulePart):
             arguments = (obj.module.__name__, _location_of(obj.module))
             return unpack.users_module, arguments, obj.attributes, None, None, unpack.fill_module
-        if reduction := special_reduction(obj):
-            return reduction
         kind = type(obj)
         self.copies_generator |= (str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS
         if callable(obj):  # Compiled functions pickle by name.

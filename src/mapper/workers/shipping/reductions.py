@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import CellType
+from types import CellType, FunctionType
 from typing import Any
 
 from . import unpack
 from .capture import ships_by_name
 
 _CACHE_WRAPPER = type(functools.cache(len))
+_DISPATCHER_CODE = getattr(functools.singledispatch(len), "__code__")  # noqa: B009
 # `from random import random` is a method of one of these. By value, every worker would draw the same.
 _GLOBAL_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
 
@@ -24,6 +25,9 @@ def special_reduction(obj: Any) -> tuple[Any, ...] | None:
             return unpack.new_cell, ()
     if isinstance(obj, _CACHE_WRAPPER) and not ships_by_name(obj):
         return unpack.cached_function, (obj.__wrapped__, obj.cache_parameters())
+    if isinstance(obj, FunctionType) and obj.__code__ is _DISPATCHER_CODE and not ships_by_name(obj):
+        registry = dict(vars(obj)["registry"])
+        return unpack.dispatcher, (registry[object],), registry, None, None, unpack.fill_dispatcher
     if type(obj) is functools.cached_property:
         return unpack.cached_property, (obj.func, obj.attrname)
     for module_name, name in _GLOBAL_GENERATORS:

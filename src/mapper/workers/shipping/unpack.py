@@ -100,6 +100,15 @@ def cached_function(function: Callable[..., Any], parameters: dict[str, Any]) ->
     return functools.lru_cache(**parameters)(function)
 
 
+def dispatcher(default: Callable[..., Any]) -> Any:
+    return functools.singledispatch(default)
+
+
+def fill_dispatcher(function: Any, registry: dict[type, Callable[..., Any]]) -> None:
+    for kind, implementation in registry.items():
+        function.register(kind, implementation)
+
+
 def cached_property(function: Callable[..., Any], name: str | None) -> Any:
     descriptor = functools.cached_property(function)
     descriptor.attrname = name

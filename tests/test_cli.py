@@ -1,0 +1,132 @@
+import json
+import os
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import numbers, shards_of, wait_until
+
+import mapper
+from mapper.cli import main
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("MAPPER_CACHE_DIR", str(tmp_path / "cache"))
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        assert main(list(map(str, arguments))) == code
+        printed = capsys.readouterr()
+        return json.loads(printed.out) if "--json" in arguments else printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def failed_job(make_pool, tmp_path):
+    def fn(row):
+        if row["x"] == 6 and not (tmp_path / "fixed").exists():
+            raise ValueError("bad \x1b[2J row")
+
+    with pytest.raises(mapper.MapError) as caught:
+        make_pool(workers=1).map(fn, numbers(10))
+    return caught.value.path
+
+
+def test_status_then_resume(command, failed_job, tmp_path):
+    status = command("status", failed_job, "--json", code=1)
+    assert [status[key] for key in ("state", "done", "failed", "left")] == ["unfinished", 6, 1, 3]
+    text = command("status", failed_job, code=1)
+    assert (
+        "6 done, 1 failed, 3 left" in text,
+        r"row 6 (exception): ValueError: bad \x1b[2J row" in text,
+    ) == (True, True)
+    assert "unfinished" in command("show", failed_job, code=1)
+    assert "\x1b" not in command("resume", failed_job, code=1)
+    (tmp_path / "fixed").touch()
+    assert "10 rows" in command("resume", failed_job)
+    assert command("status", failed_job, "--json")["state"] == "finished"
+
+
+class Tripwire:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_only_resume_runs_stored_code(command, failed_job, tmp_path):
+    (failed_job / "_mapper/function.pickle").write_bytes(pickle.dumps(Tripwire(tmp_path / "ran")))
+    for name in ("status", "show", "verify"):
+        command(name, failed_job, code=1)
+    command("cache", "list")
+    assert not (tmp_path / "ran").exists()
+    command("resume", failed_job, code=1)
+    assert (tmp_path / "ran").exists()
+
+
+def test_show(command, pool):
+    path = pool.map(lambda row: {"v": np.ones(2), "n": float("nan")}, numbers(9)).path
+    assert "9 rows, 3 columns" in command("show", path)
+    shown = command("show", path, "--json")
+    assert (shown["rows"], shown["schema"]["v"], shown["first_rows"][1]) == (
+        9,
+        "array<float64, ?>",
+        {"x": 1, "v": [1, 1], "n": "nan"},
+    )
+
+
+def test_verify_finds_any_changed_byte(command, pool):
+    folder = pool.map(lambda row: None, numbers(1)).path
+    assert command("verify", folder, "--json")["ok"]
+    for path in (*shards_of(folder), folder / "_manifest.json"):
+        original = path.read_bytes()
+        for index in range(0, len(original), 3):
+            path.write_bytes(original[:index] + bytes([original[index] ^ 1]) + original[index + 1 :])
+            command("verify", folder, code=1)
+        path.write_bytes(original)
+    command("verify", folder)
+
+
+def test_cache_clean_spares_what_is_unfinished_running_or_not_ours(
+    command, failed_job, pool, scripts, tmp_path
+):
+    cache = tmp_path / "cache"
+    finished = pool.map(lambda row: None, numbers(1000)).path
+    size = sum(path.stat().st_size for path in finished.iterdir())
+    scripts.python(
+        "-c", "import mapper, os; mapper.Pool(workers=0).map(lambda row: os._exit(9), {'x': [1]})", code=9
+    )
+    (cache / "results/mine.txt").write_text("mine")
+
+    def wait(row):
+        (tmp_path / "started").touch()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.01)
+
+    with ThreadPoolExecutor(1) as threads:
+        running = threads.submit(pool.map, wait, numbers(1))
+        try:
+            wait_until((tmp_path / "started").exists)
+            states = sorted(entry["state"] for entry in command("cache", "list", "--json")["entries"])
+            assert states == ["finished", "running", "unfinished", "unfinished"]
+            assert f"({size:,} bytes) in 1 item" in command("cache", "clean")
+            assert (finished.exists(), failed_job.exists()) == (False, True)
+            report = command("cache", "clean", "--all", "--json")
+            assert (report["removed"], [entry["state"] for entry in report["spared"]]) == (2, ["running"])
+        finally:
+            (tmp_path / "go").touch()
+    assert len(running.result()) == 1
+    command("cache", "clean", "--all")
+    assert [path.name for path in cache.rglob("*")] == ["results", "mine.txt"]
+
+
+def test_exit_codes(command, scripts, tmp_path):
+    for name in ("status", "show", "verify", "resume"):
+        assert "nowhere" in command(name, tmp_path / "nowhere", code=1)
+    for arguments in ([], ["status"], ["cache", "purge"]):
+        assert "usage" in scripts.python("-m", "mapper", *arguments, code=2).stderr

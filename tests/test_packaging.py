@@ -1,0 +1,75 @@
+"""The package as users get it."""
+
+import ast
+import re
+import subprocess
+import sys
+import sysconfig
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import REPOSITORY
+
+import mapper
+
+
+def readme_example():
+    return re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+
+
+def check_installation(python, folder):
+    pq.write_table(pa.table({"text": ["a fine read", "dull"]}), folder / "reviews.parquet")
+
+    def run(*command):
+        return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+    assert run(python, "-c", readme_example()) == "{'text': 'a fine read', 'n_words': 3}\n"
+    assert "most functions" in run(python.with_name("mapper"), "demo")
+    location = run(python, "-c", "import mapper; print(mapper.__path__[0])").strip()
+    assert location.startswith(str(folder))
+    assert (folder / location / "py.typed").exists()
+
+
+def test_the_demo_and_the_readmes_example_run_from_a_wheel(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    python = tmp_path / "env/bin/python"
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, REPOSITORY], check=True
+    )
+    subprocess.run([*pip, "--python", python, "install", "--no-deps", *tmp_path.glob("*.whl")], check=True)
+    # The dependencies are borrowed from this environment; the slow test below installs its own.
+    next(tmp_path.glob("env/lib/*/site-packages")).joinpath("borrowed.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    check_installation(python, tmp_path)
+
+
+@pytest.mark.slow
+def test_they_run_from_a_git_url_with_only_the_declared_dependencies(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    subprocess.run([tmp_path / "env/bin/pip", "install", "--quiet", f"git+{REPOSITORY.as_uri()}"], check=True)
+    check_installation(tmp_path / "env/bin/python", tmp_path)
+
+
+def test_every_public_name_has_a_docstring():
+    for name in mapper.__all__:
+        public = getattr(mapper, name)
+        members = (
+            [getattr(public, key) for key in vars(public) if key[0] != "_"]
+            if public in (mapper.Pool, mapper.Dataset)
+            else []
+        )
+        assert all(one.__doc__ for one in (public, *members)), name
+
+
+def test_the_workers_package_knows_nothing_of_data():
+    root = REPOSITORY / "src/mapper/workers"
+    for path in root.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level <= len(path.relative_to(root).parts), path
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                names = [getattr(node, "module", None) or alias.name for alias in node.names]
+                assert not {name.partition(".")[0] for name in names} & {"mapper", "pyarrow", "numpy"}, path
