@@ -5,10 +5,10 @@ BIN := $(VENV)/bin
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu to the environment.
 TORCH ?= torch==2.13.0
 
-.PHONY: help demo test test-slow lint soak bench
+.PHONY: help demo test test-slow lint soak bench bench-reading
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
 
 demo: $(VENV)/.installed ## Install, then map over the standard library's source
 	$(BIN)/mapper demo
@@ -29,6 +29,9 @@ soak: $(VENV)/.installed-dev ## Kill workers and callers at random, and check ev
 
 bench: $(VENV)/.installed-dev ## Time and memory beside the floor and `datasets`
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+bench-reading: $(VENV)/.installed-dev ## Opening, scanning and random rows beside `datasets`
+	$(BIN)/python -m benchmarks.reading $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

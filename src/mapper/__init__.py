@@ -16,7 +16,7 @@ from .errors import CorruptDataError, Failure, InputError, MapError, MapperError
 if TYPE_CHECKING:
     from .config import Config
     from .dataset.dataset import Dataset
-    from .dataset.loading import load
+    from .dataset.loading import concat, load, load_splits
     from .pool import Pool
 
 __all__ = [
@@ -30,11 +30,18 @@ __all__ = [
     "OutputError",
     "Pool",
     "SchemaError",
+    "concat",
     "load",
+    "load_splits",
 ]
 
 # Imported on first use. Every worker imports this package, and needs none of these.
-_LAZY = {"Config": ".config", "Dataset": ".dataset.dataset", "Pool": ".pool", "load": ".dataset.loading"}
+_LAZY = {
+    "Config": ".config",
+    "Dataset": ".dataset.dataset",
+    "Pool": ".pool",
+    **dict.fromkeys(("concat", "load", "load_splits"), ".dataset.loading"),
+}
 
 
 def __getattr__(name: str) -> Any:

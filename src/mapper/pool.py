@@ -15,7 +15,7 @@ import pyarrow as pa
 from .config import Config, combine
 from .dataset.dataset import Dataset
 from .dataset.formats import Format, checked_format
-from .dataset.loading import load
+from .dataset.loading import as_dataset
 from .errors import PoolClosedError
 from .job import options, run
 from .job.interrupts import StopRequest
@@ -23,6 +23,8 @@ from .job.options import Computation, Execution, IfChanged, OnError
 from .job.runtime import Runtime
 from .sources.views import check_columns
 from .task.spec import Payload
+from .validation import declared_schema
+from .values.kinds import schema_to_bytes
 
 CLOSE_WAIT_SECONDS = 5.0
 
@@ -105,7 +107,7 @@ class Pool:
         """
         with self._job() as stop:
             options.check_is_callable(fn)
-            data = load(dataset)
+            data = as_dataset(dataset, self.config)
             computation = options.checked(
                 Computation,
                 {
@@ -136,7 +138,7 @@ class Pool:
             check_columns(computation.remove_columns, data.schema, "remove_columns")
             payload = Payload(fn, options.keyword_arguments(fn_kwargs))
             options.check_signature(payload, computation)
-            declared, folder = options.declared_schema(schema), options.output_folder(output)
+            declared, folder = schema_to_bytes(declared_schema(schema)), options.output_folder(output)
             request = run.Request(payload, data._source, computation, declared, execution, folder)
             return run.run(request, self._runtime, stop)
 

@@ -28,8 +28,12 @@ def list_entries(cache_dir: Path | None, as_json: bool) -> bool:
 def clean(cache_dir: Path | None, as_json: bool, everything: bool) -> bool:
     cache_dir = cache_dir or Config().cache_dir
     before = upkeep.entries(cache_dir)
+    is_busy = any(entry.state == "running" for entry in before)
     for entry in before:
-        if everything or entry.state in upkeep.SAFE_TO_REMOVE:
+        # A running job may be reading any converted input.
+        if (everything or entry.state in upkeep.SAFE_TO_REMOVE) and not (
+            is_busy and entry.state == "converted"
+        ):
             upkeep.remove(entry)
     spared = upkeep.entries(cache_dir)
     sizes_left = {entry.path: entry.size for entry in spared}
@@ -42,6 +46,6 @@ def clean(cache_dir: Path | None, as_json: bool, everything: bool) -> bool:
     print(f"Freed {bytes_text(freed)} ({freed:,} bytes) in {count_text(removed, 'item')}.")
     for entry in spared:
         print(printable(f"Spared {entry.path} ({entry.state})"))
-    if not everything and any(entry.state != "running" for entry in spared):
+    if not everything and any(entry.state in ("unfinished", "unreadable") for entry in spared):
         print("--all also removes unfinished jobs.")
     return True

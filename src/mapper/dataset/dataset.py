@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ..errors import Failure, OptionError, suggest
 from ..sources.source import Source
-from ..sources.views import Projection
+from ..sources.views import Projection, Selection, check_columns
+from ..validation import whole_number
 from ..values.batches import cut
+from . import exports
 from .column import Column
 from .formats import TABLE_FORMATS, Format, Formatter, checked_format
+from .indices import checked_index, checked_indices, permutation, split_sizes
 from .preview import Preview
 
 DECODED_ROWS = 1024
@@ -66,31 +68,22 @@ class Dataset:
 
     def __getitem__(self, key: int | slice | str | Iterable[int]) -> Any:
         """A row for an index, a dict of columns for a slice or a list of indices, a lazy column for a name."""
-        if isinstance(key, str):
-            if key not in self.column_names:
-                raise KeyError(f"there is no column {key!r}. {suggest(key, self.column_names)}")
-            return Column(self.select_columns([key]), key)
-        if isinstance(key, slice):
-            rows = range(len(self))[key]
-            if rows.step == 1:
+        if type(key) is not int:
+            if isinstance(key, str):
+                if key not in self.column_names:
+                    raise KeyError(f"there is no column {key!r}. {suggest(key, self.column_names)}")
+                return Column(self.select_columns([key]), key)
+            if isinstance(key, slice) and (rows := range(len(self))[key]).step == 1:
                 return self._formatter.table(self._source.table(rows.start, max(rows.start, rows.stop)))
-            key = rows
-        if isinstance(key, Iterable) and getattr(key, "ndim", None) != 0:
-            batches = self._source.take([self._checked_index(index) for index in key])
-            return self._formatter.table(pa.Table.from_batches(batches, self.schema))
-        index = self._checked_index(key)
-        return next(self._formatter.rows(next(self._source.batches(index, index + 1))))
+            if isinstance(key, slice) or (isinstance(key, Iterable) and getattr(key, "ndim", None) != 0):
+                indices = checked_indices(rows if isinstance(key, slice) else key, len(self))
+                return self._formatter.table(pa.Table.from_batches(self._source.take(indices), self.schema))
+        return self._formatter.row(self._source.row(checked_index(key, self._source.rows)))
 
-    def _checked_index(self, key: Any) -> int:
-        if isinstance(key, bool | np.bool_) or str(getattr(key, "dtype", "")).endswith("bool"):
-            raise TypeError("a dataset takes row numbers, not a mask: use np.flatnonzero(mask)")
-        try:
-            index = operator.index(key)
-        except TypeError:
-            raise TypeError(f"a dataset takes row numbers, a slice or a column's name, not {key!r}") from None
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"there is no row {index} in a dataset of {len(self):,} rows")
-        return index % len(self)
+    def __getitems__(self, indices: Iterable[int]) -> list[Any]:
+        """The rows at these indices. A torch `DataLoader` fetches each batch through this."""
+        batches = self._source.take(checked_indices(indices, len(self)))
+        return [row for batch in batches for row in self._formatter.rows(batch)]
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._pieces():
@@ -98,8 +91,7 @@ class Dataset:
 
     def iter(self, batch_size: int) -> Iterator[Any]:
         """The rows in batches, each as `dataset[a:b]` gives it. The last may be shorter."""
-        if isinstance(batch_size, bool) or not isinstance(batch_size, int | np.integer) or batch_size < 1:
-            raise OptionError(f"batch_size must be a whole number of at least 1, not {batch_size!r}")
+        batch_size = whole_number("batch_size", batch_size, 1)
         return (self[start : start + batch_size] for start in range(0, len(self), batch_size))
 
     def _pieces(self) -> Iterator[pa.RecordBatch]:
@@ -117,14 +109,100 @@ class Dataset:
         """The same rows, given as `"python"` (or None), `"numpy"`, `"torch"`, `"arrow"` or `"pandas"`."""
         return Dataset(self._source, checked_format(format), failures=self._failures)
 
-    def select_columns(self, names: str | Sequence[str]) -> Dataset:
-        """A view of these columns, in this order."""
+    def _view(self, source: Source) -> Dataset:
+        return Dataset(source, self._format)
+
+    def select(self, indices: Iterable[int]) -> Dataset:
+        """A view of the rows at these indices, in this order. They may repeat."""
+        is_whole_range = isinstance(indices, range) and all(
+            0 <= end < len(self) for end in (*indices[:1], *indices[-1:])
+        )
+        chosen = (
+            indices if isinstance(indices, range) and is_whole_range else checked_indices(indices, len(self))
+        )
+        return self._view(Selection(self._source, chosen))
+
+    def shuffle(self, seed: int | None = None) -> Dataset:
+        """A view of the rows in random order: for a given seed, the order that `datasets` gives."""
+        return self._view(Selection(self._source, permutation(len(self), seed)))
+
+    def shard(self, num_shards: int, index: int) -> Dataset:
+        """A view of one of `num_shards` runs of consecutive rows, whose lengths differ by at most one."""
+        num_shards = whole_number("num_shards", num_shards, 1)
+        index = whole_number("index", index, 0, num_shards - 1)
+        rows, longer_shards = divmod(len(self), num_shards)
+        start = index * rows + min(index, longer_shards)
+        return self.select(range(start, start + rows + (index < longer_shards)))
+
+    def train_test_split(
+        self,
+        test_size: float | None = None,
+        train_size: float | None = None,
+        *,
+        shuffle: bool = True,
+        seed: int | None = None,
+    ) -> dict[str, Dataset]:
+        """Views named "train" and "test". A size is a number of rows, or a share; by default a quarter is test."""
+        train, test = split_sizes(len(self), train_size, test_size)
+        if not shuffle:
+            return {"train": self.select(range(train)), "test": self.select(range(train, train + test))}
+        shuffled = self.shuffle(seed)
+        return {"train": shuffled.select(range(test, test + train)), "test": shuffled.select(range(test))}
+
+    def _named(self, names: str | Iterable[str], argument: str) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)
-        return Dataset(Projection(self._source, {name: name for name in names}), self._format)
+        check_columns(names, self.schema, argument)
+        return names
+
+    def select_columns(self, names: str | Iterable[str]) -> Dataset:
+        """A view of these columns, in this order."""
+        return self._view(
+            Projection(self._source, {name: name for name in self._named(names, "select_columns")})
+        )
+
+    def remove_columns(self, names: str | Iterable[str]) -> Dataset:
+        """A view without these columns."""
+        removed = self._named(names, "remove_columns")
+        return self.select_columns([name for name in self.column_names if name not in removed])
+
+    def rename_columns(self, names: Mapping[str, str]) -> Dataset:
+        """A view with each old name replaced by its new one."""
+        self._named(names, "rename_columns")
+        renamed = {name: names.get(name, name) for name in self.column_names}
+        if len(set(renamed.values())) < len(renamed) or not all(
+            isinstance(new, str) for new in names.values()
+        ):
+            raise OptionError(
+                f"the columns would be named {list(renamed.values())}. Give each its own string."
+            )
+        return self._view(Projection(self._source, renamed))
 
     def to_arrow(self) -> pa.Table:
         """All the rows as a table. Over Arrow files and results it copies nothing."""
-        return pa.Table.from_batches(self._source.batches(0, len(self)), self.schema)
+        return exports.to_arrow(self._source)
+
+    def to_pandas(self) -> Any:
+        """All the rows as a DataFrame, in memory."""
+        return Formatter(self.schema, checked_format("pandas")).table(self.to_arrow())
+
+    def to_hf(self) -> Any:
+        """A Hugging Face dataset with these rows and features, backed by a file in the cache."""
+        from .to_huggingface import export
+
+        return export(self._source, self._format)
+
+    def to_parquet(self, path: str | os.PathLike[str]) -> None:
+        """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole."""
+        exports.to_parquet(self._source, Path(path).expanduser())
+
+    def save(self, path: str | os.PathLike[str]) -> Dataset:
+        """Write the rows as a result's folder, and open that. Like a job, it resumes if stopped."""
+        return exports.save(self, path)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Stream the rows to Polars, DuckDB or any other reader of Arrow."""
+        batches = self._source.batches(0, len(self))
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._source, self._format, self._path, self._failures)

@@ -34,6 +34,12 @@ class Formatter:
         self._fields = tagged_fields(schema)
         self._to_thaw = {name for name, field in self._fields.items() if needs_thaw(field.type, format)}
 
+    def row(self, batch: pa.RecordBatch) -> Any:
+        """Of a batch of one row."""
+        if self._to_thaw or self._format in TABLE_FORMATS:
+            return next(self.rows(batch))
+        return {name: column.to_pylist()[0] for name, column in zip(self._fields, batch.columns)}  # noqa: B905
+
     def rows(self, batch: pa.RecordBatch) -> Any:
         """An iterator. Arrays are copied, and images opened, only as their row comes."""
         if self._format in TABLE_FORMATS:

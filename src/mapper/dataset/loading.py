@@ -1,45 +1,199 @@
-"""`mapper.load`."""
+"""`load`, `load_splits` and `concat`."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..sources.files import open_files
-from ..sources.listing import list_files
-from ..sources.memory import MemorySource
-from ..sources.objects import check_unique, to_table
+import pyarrow as pa
+
+from ..config import Config
+from ..errors import InputError, OptionError, suggest
+from ..sources import huggingface, listing
+from ..sources.files import FileOptions, open_files
+from ..sources.joined import join
+from ..sources.names import FILE_FORMATS, usual_split_name
+from ..sources.objects import open_object
 from ..sources.results import finished_manifest, is_result, result_source
+from ..sources.source import Source
+from ..sources.views import check_columns, declare
 from ..store.documents import Manifest
+from ..validation import declared_schema
 from .dataset import Dataset
-from .formats import Format
+from .formats import Format, checked_format
 
 
-def load(source: Any) -> Dataset:
-    """Open a dataset. No row is read yet, nothing is written, and no stored code is run.
+def load(
+    source: Any,
+    *,
+    split: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
+    file_format: str | None = None,
+) -> Dataset:
+    """Open a dataset. Inputs are never written to, and no stored code is run.
 
-    `source` is a path, glob, list of paths or folder of Arrow (file or stream) or Parquet files; a
-    result's folder; a `pa.Table`, a DataFrame, a list of dicts or a dict of columns; or anything with
-    `__arrow_c_stream__`.
+    Args:
+        source: A path, glob, list of paths or folder of Arrow, Parquet, CSV, TSV, JSON or JSON Lines files;
+            a result's folder; a Hugging Face dataset or its `save_to_disk` folder; a `pa.Table`, a
+            DataFrame, a list of dicts or a dict of columns; or anything with `__arrow_c_stream__`.
+        split: Which split to open, where `source` has several.
+        columns: Keep only these.
+        schema: Types for some or all columns. Values must convert exactly.
+        file_format: "arrow", "parquet", "csv", "tsv", "json" or "jsonl", where names do not say.
     """
-    if isinstance(source, Dataset):
-        return source
-    names = source if isinstance(source, list | tuple) and source else [source]
-    if all(isinstance(name, str | os.PathLike) for name in names):
-        return _load_paths([os.fsdecode(name) for name in names])
-    table = to_table(source)
-    check_unique(table.column_names, "the table")
-    return Dataset(MemorySource(table))
+    return _Loader(None, columns, declared_schema(schema), file_format).one(source, split)
+
+
+def load_splits(
+    source: Any,
+    *,
+    columns: str | Sequence[str] | None = None,
+    schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
+    file_format: str | None = None,
+) -> dict[str, Dataset]:
+    """Open every split of a folder, of files named by split, or of a mapping from names to sources."""
+    loader = _Loader(None, columns, declared_schema(schema), file_format)
+    return {
+        name: loader.finish(loader.open(one)) for name, one in loader.splits(source, by_names=True).items()
+    }
+
+
+def concat(datasets: Iterable[Any]) -> Dataset:
+    """The rows of several datasets end to end, with no copy. Columns match by name, and widen as in `map`."""
+    if isinstance(datasets, Dataset | Mapping | str) or not (parts := [load(one) for one in datasets]):
+        raise OptionError("concat takes a list of one or more datasets.")
+    formats = {part._format for part in parts}
+    return Dataset(join([part._source for part in parts]), formats.pop() if len(formats) == 1 else "python")
+
+
+def as_dataset(source: Any, config: Config) -> Dataset:
+    return _Loader(config, None, pa.schema([]), None).one(source, None)
 
 
 def open_result(folder: Path, manifest: Manifest, format: Format = "python") -> Dataset:
     return Dataset(result_source(folder, manifest), format, folder, manifest.failures)
 
 
-def _load_paths(names: list[str]) -> Dataset:
-    path = Path(os.path.abspath(os.path.expanduser(names[0])))
-    is_whole = len(names) == 1 and bool(names[0]) and os.path.exists(path)
-    if is_whole and is_result(path):
-        return open_result(path, finished_manifest(path))
-    return Dataset(open_files(list_files(names)), path=path if is_whole else None)
+def is_splits(source: Any) -> bool:
+    parts = list(source.values()) if isinstance(source, Mapping) else []
+    return bool(parts) and all(isinstance(one, Dataset) or huggingface.is_dataset(one) for one in parts)
+
+
+def _as_paths(source: Any) -> list[str] | None:
+    names = source if isinstance(source, list | tuple) and source else [source]
+    return (
+        list(map(os.fsdecode, names)) if all(isinstance(name, str | os.PathLike) for name in names) else None
+    )
+
+
+@dataclass
+class _Loader:
+    config: Config | None
+    columns: str | Sequence[str] | None
+    declared: pa.Schema
+    file_format: str | None
+
+    def __post_init__(self) -> None:
+        if self.file_format is not None and self.file_format not in FILE_FORMATS:
+            raise OptionError(
+                f"there is no file_format {self.file_format!r}. {suggest(self.file_format, FILE_FORMATS)}"
+            )
+
+    @cached_property
+    def _settings(self) -> Config:
+        return self.config or Config()
+
+    def one(self, source: Any, split: str | None) -> Dataset:
+        if split is None and isinstance(source, Mapping) and not is_splits(source):
+            return self.finish(self.open(source))  # Columns, even if their values are paths.
+        splits = self.splits(source, by_names=split is not None)
+        if split is None and len(splits) > 1:
+            raise InputError(
+                f"the source has the splits {list(splits)}. Choose one with split=, or use load_splits."
+            )
+        names = [
+            name for name in splits if split is None or usual_split_name(name) == usual_split_name(split)
+        ]
+        if not names:
+            raise InputError(f"there is no split {split!r}. {suggest(split, splits)}")
+        dataset = self.finish(self.open(splits[split if split in splits else names[0]]))
+        paths = _as_paths(source)
+        is_whole = (
+            paths and len(paths) == len(splits) == 1 and self.columns is None and not len(self.declared)
+        )
+        if (
+            paths
+            and is_whole
+            and dataset.path is None
+            and os.path.exists(path := os.path.expanduser(paths[0]))
+        ):
+            dataset._path = Path(os.path.abspath(path))
+        return dataset
+
+    def splits(self, source: Any, *, by_names: bool) -> dict[str, Any]:
+        """A folder always shows its splits. Files that the user named do so only when asked."""
+        if isinstance(source, Mapping) and (
+            is_splits(source) or (source and all(map(_as_paths, source.values())))
+        ):
+            return {str(name): one for name, one in source.items()}
+        if (names := _as_paths(source)) is None:
+            return {listing.DEFAULT_SPLIT: source}
+        paths = [path for name in names for path in listing.expand(name)]
+        if len(paths) == 1 and os.path.isdir(paths[0]):
+            return listing.splits_in(Path(paths[0]), self.file_format)
+        return listing.splits_among(paths) if by_names else {listing.DEFAULT_SPLIT: paths}
+
+    def open(self, source: Any) -> Dataset:
+        if isinstance(source, Dataset):
+            return self._declared(source)
+        if huggingface.is_dataset(source):
+            rows, format = huggingface.open_dataset(source, self._open_plain)
+            return self._declared(Dataset(rows, checked_format(format)))
+        if (names := _as_paths(source)) is None:
+            return Dataset(open_object(source, self.declared, self._settings))
+        parts: list[Dataset] = []
+        for is_folder, paths in groupby(
+            (path for name in names for path in listing.expand(name)), os.path.isdir
+        ):
+            if is_folder:
+                parts += map(self._open_folder, paths)
+            else:
+                parts.append(
+                    Dataset(
+                        open_files(list(paths), FileOptions(self.file_format, self.declared), self._settings)
+                    )
+                )
+        return parts[0] if len(parts) == 1 else concat(parts)
+
+    def _open_folder(self, path: str) -> Dataset:
+        folder = Path(os.path.abspath(path))
+        if is_result(folder):
+            return self._declared(open_result(folder, finished_manifest(folder)))
+        if huggingface.is_saved_dataset(folder):
+            rows, format = huggingface.open_saved(folder, self._open_plain)
+            return self._declared(Dataset(rows, checked_format(format), folder))
+        splits = listing.splits_in(folder, self.file_format)
+        if len(splits) > 1:
+            raise InputError(f"{folder} has the splits {list(splits)}. Load it on its own, with split=.")
+        return self.open(*splits.values())
+
+    def _open_plain(self, paths: list[str]) -> Source:
+        return open_files(paths, FileOptions(), self._settings)
+
+    def _declared(self, dataset: Dataset) -> Dataset:
+        source = declare(dataset._source, self.declared) if len(self.declared) else dataset._source
+        return dataset if source is dataset._source else dataset._view(source)
+
+    def finish(self, dataset: Dataset) -> Dataset:
+        check_columns(self.declared.names, dataset.schema, "schema=")
+        return (
+            dataset
+            if self.columns is None
+            else dataset.select_columns(dataset._named(self.columns, "columns="))
+        )

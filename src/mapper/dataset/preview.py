@@ -43,7 +43,7 @@ class _Brief(reprlib.Repr):
 def describe_type(type_: pa.DataType) -> str:
     kind = kind_of(type_)
     if kind == ARRAY:
-        shape = getattr(type_, "shape", None) or ["?"] * tensors.rank_of(type_)
+        shape = tensors.fixed_shape_of(type_) or ["?"] * tensors.rank_of(type_)
         return f"array<{tensors.dtype_name_of(type_)}, {' x '.join(map(str, shape))}>"
     if kind == LIST and (pa.types.is_list(type_) or pa.types.is_large_list(type_)):
         return f"list<{describe_type(item_field(type_).type)}>"

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import pyarrow as pa
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -23,7 +22,6 @@ from ..dataset.formats import TABLE_FORMATS, Format
 from ..errors import FunctionError, OptionError
 from ..task.spec import CallSpec, Payload
 from ..validation import Count, NotBool, PositiveCount, option_error
-from ..values.kinds import schema_to_bytes
 
 OnError = Literal["raise", "defer", "skip"]
 IfChanged = Literal["error", "restart", "keep"]
@@ -112,29 +110,6 @@ def checked(kind: type[Checked], arguments: Mapping[str, Any]) -> Checked:
         return kind(**arguments)
     except ValidationError as error:
         raise option_error(error, "argument", kind.model_fields) from None
-
-
-def declared_schema(schema: Any) -> bytes:
-    if schema is None:
-        schema = pa.schema([])
-    elif isinstance(schema, Mapping):
-        schema = pa.schema([_declared_field(name, type_) for name, type_ in sorted(schema.items(), key=str)])
-    if not isinstance(schema, pa.Schema):
-        raise OptionError(
-            f"schema= must be a pa.Schema or a dict of Arrow types, not {type(schema).__name__}."
-        )
-    if len(set(schema.names)) < len(schema):
-        raise OptionError(f"schema= names a column twice: {schema.names}.")
-    return schema_to_bytes(schema)
-
-
-def _declared_field(name: Any, type_: Any) -> pa.Field:
-    try:
-        return type_.with_name(name) if isinstance(type_, pa.Field) else pa.field(name, type_)
-    except (TypeError, ValueError):
-        raise OptionError(
-            f"schema= gives {name!r} the type {type_!r}. Use an Arrow type, such as pa.float32()."
-        ) from None
 
 
 def output_folder(output: Any) -> Path | None:

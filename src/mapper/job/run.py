@@ -129,7 +129,7 @@ def _go_on(
         raise CorruptDataError(
             f"the job in {layout.root} needs {stored.python}, and this is {PYTHON}. Resume it with that."
         )
-    source = restore(stored.job.input.source, layout.inputs)
+    source = restore(stored.job.input.source, layout.inputs, runtime.config)
     records = resumable(folder, journal.read(layout.journal), execution)
     # Always in a worker: stored code would overwrite the caller's own modules.
     code = Code(_worker_spec(layout, stored, execution, runtime, (), is_resumed=True))

@@ -34,12 +34,16 @@ class Meter:
         now = time.monotonic()
         return now - self._shown_at >= self.display.pause_seconds(now - self._started_at)
 
-    def update(self, rows: int, size: int, memory_bytes: int, stage: str = "") -> None:
+    def update(
+        self, rows: int, size: int, memory_bytes: int, stage: str = "", total: int | None = None
+    ) -> None:
         now = self._shown_at = time.monotonic()
         if rows != self._recent[-1][1]:
             self._recent.append((now, rows))
         while len(self._recent) > 2 and now - self._recent[1][0] > RATE_WINDOW_SECONDS:
             self._recent.popleft()
+        if total is not None:
+            self._reading = self._read(total=total)
         then, rows_then = self._recent[0]
         rate = max(rows - rows_then, 0) / max(now - then, 1e-9)
         self.display.show(self._read(rows=rows, size=size, rate=rate, memory_bytes=memory_bytes, stage=stage))
@@ -47,7 +51,7 @@ class Meter:
     def close(self, rows: int, size: int, *, is_whole: bool) -> None:
         rate = max(rows - self._rows_at_start, 0) / max(time.monotonic() - self._started_at, 1e-9)
         last = self._read(rows=rows, size=size, rate=rate, memory_bytes=0, stage="stopped", is_whole=is_whole)
-        self.display.close(last)
+        self.display.close(dataclasses.replace(last, total=rows) if is_whole else last)
 
     def _read(self, **changes: Any) -> Reading:
         assert self._reading is not None, "the meter has been started"

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
 from ..errors import InputError, MapperError
+from .mapping import map_file, release_pages
 
 
 class Reader(ABC):
     seek_rows: Sequence[int]
     """The rows at which reading can start, in order."""
+    decodes = False
+    """Whether a batch costs time and memory to make, instead of being a view of the file."""
+
+    def __init__(self, path: str) -> None:
+        self._mapped = map_file(path)
 
     @abstractmethod
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         """From `seek_rows[seek_index]` to the end."""
 
-    def release_pages(self) -> None:  # noqa: B027
-        pass
+    def all_batches(self) -> Iterator[pa.RecordBatch]:
+        for batch in self.batches(0):
+            yield batch
+            self.release_pages()
+
+    def release_pages(self) -> None:
+        release_pages(self._mapped)
 
 
 class Fragment(ABC):
@@ -33,7 +42,7 @@ class Fragment(ABC):
 
     @property
     @abstractmethod
-    def path(self) -> str | None: ...
+    def path(self) -> str: ...
 
     @abstractmethod
     def open(self) -> Reader: ...
@@ -45,15 +54,18 @@ class Fragment(ABC):
     @abstractmethod
     def unreadable(self, error: Exception) -> MapperError: ...
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError) as error:
-            if isinstance(error, MemoryError):
-                raise
-            self.check()  # A change is the likelier cause, and the clearer message.
-            raise self.unreadable(error) from error
+    def explain(self, error: Exception) -> Exception:
+        if isinstance(error, MemoryError):
+            return MemoryError(str(error))
+        self.check()  # A change is the likelier cause, and the clearer message.
+        return self.unreadable(error)
+
+    def pruned(self, names: Sequence[str]) -> Fragment:
+        return self
+
+    def unpack(self) -> bool:
+        """Make a copy that is cheap to read out of order, which `open` then uses. False if it cannot."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,7 @@ class Stamp:
                 f"the input {self.path} was there when it was loaded, but now: {error.strerror}. "
                 "Put it back as it was, or load the dataset again."
             ) from None
-        if (stat.st_size, stat.st_mtime_ns) != (self.size, self.mtime_ns):
+        if stat.st_mtime_ns != self.mtime_ns or stat.st_size != self.size:
             raise InputError(
                 f"the input {self.path} has changed since it was loaded. "
                 "Put it back as it was, or load the dataset again."
@@ -99,9 +111,6 @@ class InputFile(Fragment):
 
     def unreadable(self, error: Exception) -> MapperError:
         return unreadable_input(self.stamp.path, error)
-
-    def describe(self) -> dict[str, Any]:
-        return {**vars(self.stamp), "rows": self.rows}
 
 
 def unreadable_input(path: str, reason: object) -> InputError:

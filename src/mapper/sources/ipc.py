@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from ..errors import InputError
+from ..values.batches import compact, cut, size_of
 from ..values.kinds import contains
 from .fragment import InputFile, Reader, Stamp
 from .mapping import map_file, release_pages
+from .source import PIECE_BYTES
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -19,11 +21,26 @@ HEADERS_BETWEEN_RELEASES = 16
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
+def write_stream(sink: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    """In pieces small enough to be read one at a time."""
+    with pa.ipc.new_stream(pa.PythonFile(sink, "w"), schema) as writer:
+        for batch in batches:
+            for piece in cut(batch, batch.num_rows, PIECE_BYTES):
+                writer.write_batch(compact(piece))
+
+
+def _is_unpacked_copy(batch: pa.RecordBatch, mapped: pa.Buffer) -> bool:
+    """Whether reading made a copy, as it does of a compressed file."""
+    buffers = (one for column in batch.columns for one in column.buffers() if one is not None and one.size)
+    return any(not 0 <= one.address - mapped.address < mapped.size for one in buffers)
+
+
 class FileReader(Reader):
-    def __init__(self, path: str, seek_rows: Sequence[int] | None = None) -> None:
-        self._mapped = map_file(path)
+    def __init__(self, path: str, seek_rows: Sequence[int] | None = None, decodes: bool = False) -> None:
+        super().__init__(path)
         self._file = pa.ipc.open_file(self._mapped, options=_OPTIONS)
         self.schema = self._file.schema
+        self.decodes = decodes
         self.seek_rows = self._count_rows() if seek_rows is None else seek_rows
 
     def _count_rows(self) -> list[int]:
@@ -44,27 +61,33 @@ class FileReader(Reader):
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         return map(self._file.get_batch, range(seek_index, self._file.num_record_batches))
 
-    def release_pages(self) -> None:
-        release_pages(self._mapped)
+    def unpacked_size(self) -> int | None:
+        """An estimate from the first batch, or None if the file is not compressed."""
+        first = next((batch for batch in self.batches(0) if batch.num_rows), None)
+        is_compressed = first is not None and _is_unpacked_copy(first, self._mapped)
+        return size_of(first) * self.seek_rows[-1] // len(first) if first and is_compressed else None
 
 
 @dataclass(frozen=True)
 class ArrowFile(InputFile):
     seek_rows: tuple[int, ...]
+    is_compressed: bool
 
     def open(self) -> Reader:
-        return FileReader(self.stamp.path, self.seek_rows)
+        return FileReader(self.stamp.path, self.seek_rows, self.is_compressed)
 
 
 def inspect_file(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
     reader = FileReader(stamp.path)
-    return reader.schema, ArrowFile(stamp, reader.seek_rows[-1], stamp.size, tuple(reader.seek_rows))
+    size, starts = reader.unpacked_size(), tuple(reader.seek_rows)
+    return reader.schema, ArrowFile(stamp, starts[-1], size or stamp.size, starts, size is not None)
 
 
 @dataclass(frozen=True)
 class ArrowStream(InputFile):
     seek_rows: tuple[int, ...]
     seek_offsets: tuple[int, ...]
+    is_compressed: bool
 
     def open(self) -> Reader:
         return _StreamReader(self)
@@ -72,9 +95,10 @@ class ArrowStream(InputFile):
 
 class _StreamReader(Reader):
     def __init__(self, stream: ArrowStream) -> None:
-        self._mapped = map_file(stream.stamp.path)
+        super().__init__(stream.stamp.path)
         self._offsets = stream.seek_offsets
         self.seek_rows = stream.seek_rows
+        self.decodes = stream.is_compressed
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         cursor = pa.BufferReader(self._mapped)
@@ -83,27 +107,26 @@ class _StreamReader(Reader):
         cursor.seek(self._offsets[seek_index])
         yield from stream
 
-    def release_pages(self) -> None:
-        release_pages(self._mapped)
-
 
 def inspect_stream(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
     mapped = map_file(stamp.path)
     cursor = pa.BufferReader(mapped)
     stream = pa.ipc.open_stream(cursor, options=_OPTIONS)
-    offsets, counts = [cursor.tell()], []
+    offsets, starts, unpacked_size = [cursor.tell()], [0], 0
     for batch in stream:
+        if unpacked_size or (not starts[-1] and batch.num_rows and _is_unpacked_copy(batch, mapped)):
+            unpacked_size += size_of(batch)
         offsets.append(cursor.tell())
-        counts.append(batch.num_rows)
-        if len(counts) % HEADERS_BETWEEN_RELEASES == 0:
+        starts.append(starts[-1] + batch.num_rows)
+        if len(starts) % HEADERS_BETWEEN_RELEASES == 0:
             release_pages(mapped)
     _check_ending(stamp.path, mapped, cursor.tell(), offsets[-1])
-    starts = [0, *itertools.accumulate(counts)]
     # A batch needs the dictionaries sent before it, so such a stream reads only from its start.
     has_dictionaries = any(contains(field.type, pa.types.is_dictionary) for field in stream.schema)
     keep = slice(1 if has_dictionaries else None)
+    size, seek_points = unpacked_size or stamp.size, (tuple(starts[keep]), tuple(offsets[keep]))
     return stream.schema, ArrowStream(
-        stamp, starts[-1], stamp.size, tuple(starts[keep]), tuple(offsets[keep])
+        stamp, starts[-1], size, *seek_points, is_compressed=bool(unpacked_size)
     )
 
 

@@ -2,52 +2,64 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import xxhash
 
-from ..errors import InputError, MapperError
-from ..store.files import replacing
-from ..values.batches import compact, cut
-from .fragment import Fragment, Reader, Stamp
+from ..store.converted import converted_path, make_once
+from ..store.files import replacing, writing_to
+from ..values.batches import size_of
+from .fragment import Stamp
 from .fragments import FragmentSource
-from .ipc import inspect_stream
-from .source import PIECE_BYTES, Source
+from .ipc import inspect_stream, write_stream
+from .source import BatchSource, Source
 
 
-class MemorySource(FragmentSource):
+class MemorySource(BatchSource):
     def __init__(self, table: pa.Table) -> None:
+        self.schema, self.rows = table.schema, table.num_rows
         self._table = table
-        super().__init__(table.schema, [_Table(table)], {})
+        self._batches = table.to_batches()
+        self._starts = [0, *itertools.accumulate(batch.num_rows for batch in self._batches)]
+        self.size = sum(map(size_of, self._batches))
+
+    def locate(self, row: int, wanted_rows: int = 1) -> tuple[pa.RecordBatch, int]:
+        index = bisect.bisect_right(self._starts, row) - 1
+        return self._batches[index], row - self._starts[index]
+
+    def window(self, start: int, stop: int) -> Source:
+        return MemorySource(self._table.slice(start, stop - start))
+
+    def check(self) -> None:
+        pass
+
+    def paths(self) -> list[str]:
+        return []
 
     def describe(self) -> dict[str, Any]:
         # Hashed every time: the table may share memory with an array that its owner has changed.
-        sink = _HashingSink()
-        self._write(sink)
-        return {"kind": "memory", "digest": sink.hasher.hexdigest()}
+        return {"kind": "memory", "digest": digest_stream(self.schema, self._batches)}
 
     def on_disk(self, folder: Path) -> Source:
-        path = spilled_path(folder, self.describe())
+        path = folder / f"{self.describe()['digest']}.arrows"
         folder.mkdir(exist_ok=True)
-        # Never synced: it is checked against its digest before a later process relies on it.
-        with replacing(path, durable=False) as file:
-            self._write(file)
+        # Never synced, since it is always checked before it is relied on.
+        if not is_intact(path):
+            with replacing(path, durable=False) as file:
+                write_stream(file, self.schema, self._batches)
         return open_spilled(path)
-
-    def _write(self, sink: Any) -> None:
-        with pa.ipc.new_stream(pa.PythonFile(sink, "w"), self.schema) as writer:
-            for batch in self._table.to_batches():
-                for piece in cut(batch, batch.num_rows, PIECE_BYTES):
-                    writer.write_batch(compact(piece))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickled by Arrow, a slice would carry the whole of its table.
         sink = pa.BufferOutputStream()
-        self._write(sink)
+        write_stream(sink, self.schema, self._batches)
         return _from_stream, (sink.getvalue(),)
 
 
@@ -55,16 +67,32 @@ def _from_stream(data: pa.Buffer) -> MemorySource:
     return MemorySource(pa.ipc.open_stream(data).read_all())
 
 
-def spilled_path(folder: Path, description: dict[str, Any]) -> Path:
-    return folder / f"{description['digest']}.arrows"
-
-
 def open_spilled(path: Path) -> Source:
     schema, fragment = inspect_stream(Stamp.of(str(path)))
     return FragmentSource(schema, [fragment], {"kind": "memory", "digest": path.stem})
 
 
+def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> Source:
+    """Rows that can be read only once, kept in the cache under their hash."""
+    with writing_to(cache_dir):
+        cache_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_dir) as scratch:
+            sink = _HashingSink(scratch)
+            write_stream(sink, schema, batches)
+            scratch.seek(0)
+            path = make_once(
+                converted_path(cache_dir, sink.hasher.hexdigest()),
+                lambda file: shutil.copyfileobj(scratch, file),
+            )
+    stamp = Stamp.of(str(path))
+    fragment = inspect_stream(stamp)[1]
+    return FragmentSource(
+        schema, [fragment], {"kind": "files", "files": [{**vars(stamp), "rows": fragment.rows}]}
+    )
+
+
 def is_intact(spilled: Path) -> bool:
+    """A spilled file is named by its hash."""
     hasher = xxhash.xxh3_128()
     try:
         with spilled.open("rb") as file:
@@ -75,31 +103,20 @@ def is_intact(spilled: Path) -> bool:
     return hasher.hexdigest() == spilled.stem
 
 
+def digest_stream(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
+    sink = _HashingSink()
+    write_stream(sink, schema, batches)
+    return sink.hasher.hexdigest()
+
+
 class _HashingSink:
     closed = False
 
-    def __init__(self) -> None:
+    def __init__(self, file: IO[bytes] | None = None) -> None:
         self.hasher = xxhash.xxh3_128()
-        self.write = self.hasher.update
+        self._file = file
 
-
-class _Table(Fragment, Reader):
-    path = None
-
-    def __init__(self, table: pa.Table) -> None:
-        self._batches = table.to_batches()
-        self.rows = table.num_rows
-        self.size = table.get_total_buffer_size()
-        self.seek_rows = [0, *itertools.accumulate(batch.num_rows for batch in self._batches)]
-
-    def open(self) -> Reader:
-        return self
-
-    def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
-        return map(self._batches.__getitem__, range(seek_index, len(self._batches)))
-
-    def check(self, *, is_open: bool = False) -> None:
-        pass
-
-    def unreadable(self, error: Exception) -> MapperError:
-        return InputError(f"the table is not valid Arrow data: {error}")
+    def write(self, data: Any) -> None:
+        self.hasher.update(data)
+        if self._file is not None:
+            self._file.write(data)

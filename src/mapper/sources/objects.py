@@ -1,7 +1,8 @@
-"""Tables from Python objects, under the same rules as a function's results."""
+"""Sources from objects in memory. Python values convert by the same rules as a function's results."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,30 +14,52 @@ from ..values.batches import conform_in_pieces
 from ..values.columns import Column, PythonColumn, as_column
 from ..values.encode import keys_in_order
 from ..values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
+from .huggingface import with_arrays
+from .memory import MemorySource, spill
+from .settings import LoadSettings
+from .source import Source
+from .views import declare
+
+MAX_HELD_BYTES = 64 << 20
 
 
-def to_table(data: Any) -> pa.Table:
-    if isinstance(data, pa.Table):
-        return data
+def open_object(data: Any, declared: pa.Schema, settings: LoadSettings) -> Source:
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(data, pandas.DataFrame):
-        return _from_frame(data)
-    if isinstance(data, Mapping):
-        return _from_columns({name: as_column(str(name), values) for name, values in data.items()})
-    if isinstance(data, list | tuple):
-        return _from_rows(data)
+        return MemorySource(_from_frame(data, declared))
     if hasattr(data, "__arrow_c_stream__"):
-        try:
-            return pa.RecordBatchReader.from_stream(data).read_all()
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"cannot read the {type(data).__name__} as a table: {error}") from error
+        return declare(with_arrays(_from_stream(data, settings)), declared)
+    return MemorySource(_from_python(data, declared))
+
+
+def _from_stream(data: Any, settings: LoadSettings) -> Source:
+    """A table is used where it is. A query may be larger than memory, and a long one goes to the cache."""
+    is_in_memory = isinstance(data, pa.Table | pa.RecordBatch) or type(data).__name__ == "DataFrame"
+    try:
+        reader = data.to_reader() if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
+        check_unique(reader.schema.names, "the table")
+        held, size = [], 0
+        for batch in reader:
+            held.append(batch)
+            if not is_in_memory and (size := size + batch.get_total_buffer_size()) > MAX_HELD_BYTES:
+                return spill(reader.schema, itertools.chain(held, reader), settings.cache_dir)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"cannot read the {type(data).__name__} as a table: {error}") from error
+    return MemorySource(pa.Table.from_batches(held, reader.schema))
+
+
+def _from_python(data: Any, declared: pa.Schema) -> pa.Table:
+    if isinstance(data, Mapping):
+        return _from_columns({name: as_column(str(name), values) for name, values in data.items()}, declared)
+    if isinstance(data, list | tuple):
+        return _from_rows(data, declared)
     raise InputError(
         f"cannot load a {type(data).__module__}.{type(data).__name__}. Give a path, an Arrow table, "
         "a DataFrame, a list of dicts or a dict of columns."
     )
 
 
-def _from_frame(frame: Any) -> pa.Table:
+def _from_frame(frame: Any, declared: pa.Schema) -> pa.Table:
     from ..values.frames import series_of, series_to_column
 
     try:
@@ -46,10 +69,10 @@ def _from_frame(frame: Any) -> pa.Table:
     # Numbers are what pandas calls columns that were given no names.
     names = [str(name) if isinstance(name, int) else name for name in series]
     check_unique(names, "the DataFrame")
-    return _from_columns(dict(zip(names, map(series_to_column, series.values()), strict=True)))
+    return _from_columns(dict(zip(names, map(series_to_column, series.values()), strict=True)), declared)
 
 
-def _from_rows(rows: Sequence[Any]) -> pa.Table:
+def _from_rows(rows: Sequence[Any], declared: pa.Schema) -> pa.Table:
     for index, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise InputError(
@@ -57,19 +80,21 @@ def _from_rows(rows: Sequence[Any]) -> pa.Table:
                 'or name the column: {"x": values}.'
             )
     names = keys_in_order(rows)
-    return _build({name: PythonColumn([row.get(name) for row in rows]) for name in names}, len(rows))
+    return _build(
+        {name: PythonColumn([row.get(name) for row in rows]) for name in names}, len(rows), declared
+    )
 
 
-def _from_columns(columns: dict[str, Column]) -> pa.Table:
+def _from_columns(columns: dict[str, Column], declared: pa.Schema) -> pa.Table:
     lengths = {len(column): name for name, column in columns.items()}
     if len(lengths) > 1:
         described = " and ".join(f"{name!r} has {length}" for length, name in list(lengths.items())[:2])
         raise InputError(f"the columns differ in length: {described}. Each needs one value a row.")
-    return _build(columns, next(iter(lengths), 0))
+    return _build(columns, next(iter(lengths), 0), declared)
 
 
-def _build(columns: Mapping[str, Column], count: int) -> pa.Table:
-    builder = TableBuilder(SchemaRules())
+def _build(columns: Mapping[str, Column], count: int, declared: pa.Schema) -> pa.Table:
+    builder = TableBuilder(SchemaRules(declared=pa.schema([one for one in declared if one.name in columns])))
     try:
         batches = builder.add(Rows(columns, count, locate=int))
     except UnstorableRow as error:

@@ -2,55 +2,63 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
-from .fragment import InputFile, Reader, Stamp
+from ..values.batches import size_of
+from .fragment import Fragment, InputFile, Reader, Stamp
 
 MAGIC = b"PAR1"
 BATCH_BYTES = 4 << 20
 MAX_BATCH_ROWS = 4096
-READ_BUFFER_BYTES = 1 << 18
-
-
-def _open(path: str) -> Any:
-    import pyarrow.parquet as pq
-
-    # Unbuffered or pre-buffered, Arrow would read a whole row group's column into memory.
-    return pq.ParquetFile(
-        pa.OSFile(os.fsencode(path)),
-        buffer_size=READ_BUFFER_BYTES,
-        pre_buffer=False,
-        page_checksum_verification=True,
-    )
+FIRST_BATCH_ROWS = 16
 
 
 @dataclass(frozen=True)
 class ParquetFile(InputFile):
+    batch_rows: int
+    columns: tuple[str, ...] | None = None
+
     def open(self) -> Reader:
-        return _ParquetReader(self.stamp.path)
+        return _ParquetReader(self.stamp.path, self.batch_rows, self.columns)
+
+    def pruned(self, names: Sequence[str]) -> Fragment:
+        # To Arrow's reader a dot means a field of a struct.
+        can_prune = names and not any("." in name for name in names)
+        return dataclasses.replace(self, columns=tuple(names)) if can_prune else self
 
 
 class _ParquetReader(Reader):
-    def __init__(self, path: str) -> None:
-        self._file = _open(path)
-        self._groups = [self._file.metadata.row_group(index) for index in range(self._file.num_row_groups)]
-        self.seek_rows = [0, *itertools.accumulate(group.num_rows for group in self._groups)]
+    decodes = True
+
+    def __init__(self, path: str, batch_rows: int, columns: tuple[str, ...] | None) -> None:
+        import pyarrow.parquet as pq
+
+        super().__init__(path)
+        self.file = pq.ParquetFile(
+            pa.BufferReader(self._mapped), pre_buffer=False, page_checksum_verification=True
+        )
+        self.groups = [self.file.metadata.row_group(index) for index in range(self.file.num_row_groups)]
+        self.seek_rows = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
+        self._batch_rows = batch_rows
+        self._columns = None if columns is None else list(columns)
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
-        for index in range(seek_index, len(self._groups)):
-            group = self._groups[index]
-            rows = min(MAX_BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
-            yield from self._file.iter_batches(rows, row_groups=[index], use_threads=False)
+        for index in range(seek_index, len(self.groups)):
+            group = self.groups[index]
+            rows = min(self._batch_rows, 1 + BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
+            yield from self.file.iter_batches(rows, [index], self._columns, use_threads=False)
 
 
 def inspect(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
-    file = _open(stamp.path)
-    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-    rows, size = sum(group.num_rows for group in groups), sum(group.total_byte_size for group in groups)
-    return file.schema_arrow, ParquetFile(stamp, rows, size)
+    reader = _ParquetReader(stamp.path, FIRST_BATCH_ROWS, None)
+    rows, size = reader.seek_rows[-1], sum(group.total_byte_size for group in reader.groups)
+    # The stated size counts a repeated value once, however often it will be spelt out in memory.
+    if (first := next(reader.batches(0), None)) is not None:
+        size = max(size, rows * (size_of(first) - size_of(first[:0])) // max(first.num_rows, 1))
+    batch_rows = min(MAX_BATCH_ROWS, 1 + BATCH_BYTES * rows // max(size, 1))
+    return reader.file.schema_arrow, ParquetFile(stamp, rows, size, batch_rows)

@@ -2,43 +2,78 @@
 
 from __future__ import annotations
 
+import base64
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from ..errors import CorruptDataError, InputError
-from .files import open_files
+from ..values.kinds import schema_from_bytes
+from .files import FileOptions, open_files
 from .fragment import Stamp
-from .memory import is_intact, open_spilled, spilled_path
+from .joined import join
+from .memory import is_intact, open_spilled
 from .results import finished_manifest, is_result, result_source
+from .settings import LoadSettings
 from .source import Source
-from .views import Projection
+from .views import Cast, Projection, Selection
 
 
-def restore(description: dict[str, Any], spill_folder: Path) -> Source:
+def restore(description: dict[str, Any], spill_folder: Path, settings: LoadSettings) -> Source:
     """Raises `InputError` unless the rows are still those that were described."""
-    kind = description.get("kind")
-    if kind == "files":
-        for file in description["files"]:
-            Stamp(file["path"], file["size"], file["mtime_ns"]).check()
-        return open_files([file["path"] for file in description["files"]])
-    if kind == "result":
-        folder = Path(description["path"])
-        manifest = finished_manifest(folder) if is_result(folder) else None
-        if manifest is None or manifest.id != description["id"]:
-            raise InputError(
-                f"the input {folder} has been moved or replaced since the job began. Put it back."
-            )
-        return result_source(folder, manifest)
-    if kind == "memory":
-        path = spilled_path(spill_folder, description)
+
+    def inner() -> Source:
+        return restore(description["of"], spill_folder, settings)
+
+    def spilled(suffix: str) -> Path:
+        path = spill_folder / f"{description['digest']}.{suffix}"
         if not is_intact(path):
             raise InputError(
                 f"the job's copy of its input, {path}, is not whole. Run the original call again."
             )
-        return open_spilled(path)
-    if kind == "columns":
-        return Projection(restore(description["of"], spill_folder), dict(description["names"]))
-    raise CorruptDataError(f"the job's input is of an unknown kind, {kind!r}. Upgrade arrow-mapper.")
+        return path
+
+    match description.get("kind"):
+        case "files":
+            for file in description["files"]:
+                Stamp(file["path"], file["size"], file["mtime_ns"]).check()
+            options = FileOptions(description.get("file_format"), _schema_in(description))
+            return open_files(
+                [file.get("name", file["path"]) for file in description["files"]], options, settings
+            )
+        case "result":
+            folder = Path(description["path"])
+            manifest = finished_manifest(folder) if is_result(folder) else None
+            if manifest is None or manifest.id != description["id"]:
+                raise InputError(
+                    f"the input {folder} has been moved or replaced since the job began. Put it back."
+                )
+            return result_source(folder, manifest)
+        case "memory":
+            return open_spilled(spilled("arrows"))
+        case "columns":
+            return Projection(inner(), dict(description["names"]))
+        case "cast":
+            return Cast(inner(), _schema_in(description))
+        case "range":
+            return Selection(inner(), range(*description["range"]))
+        case "rows":
+            return Selection(inner(), np.fromfile(spilled("indices"), "<i8"))
+        case "concat":
+            return join([restore(part, spill_folder, settings) for part in description["of"]])
+    raise CorruptDataError(
+        f"the job's input is of an unknown kind, {description.get('kind')!r}. Upgrade arrow-mapper."
+    )
+
+
+def _schema_in(description: dict[str, Any]) -> pa.Schema:
+    return (
+        schema_from_bytes(base64.b64decode(description["schema"]))
+        if "schema" in description
+        else pa.schema([])
+    )
 
 
 def without_locations(description: Any) -> Any:

@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from ..values.batches import coalesce
+from ..values.batches import coalesce, reorder, rows_within, take_rows
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 
 PIECE_BYTES = 4 << 20
+
+Indices = NDArray[np.int64]
 
 
 class Source(ABC):
@@ -20,19 +24,19 @@ class Source(ABC):
 
     schema: pa.Schema
     rows: int
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """Roughly the bytes that the rows take."""
+    size: int
+    """Roughly the bytes that the rows take."""
 
     @abstractmethod
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """The rows in order, in non-empty pieces of about `PIECE_BYTES` at most."""
 
     @abstractmethod
-    def take(self, indices: Sequence[int]) -> list[pa.RecordBatch]:
-        """The rows at these indices, in this order."""
+    def row(self, index: int) -> pa.RecordBatch: ...
+
+    @abstractmethod
+    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
+        """The rows at these indices, which do not descend."""
 
     @abstractmethod
     def window(self, start: int, stop: int) -> Source:
@@ -54,8 +58,22 @@ class Source(ABC):
         """The same rows, readable by other processes: what is in memory is written to `folder`."""
         return self
 
+    def pruned(self, names: Sequence[str]) -> Source:
+        """The same source, except that its batches may lack columns other than these."""
+        return self
+
+    def take(self, indices: Indices) -> list[pa.RecordBatch]:
+        # Read in row order, so that no file is opened, and no Parquet row group decoded, twice.
+        order = np.argsort(indices, kind="stable")
+        return reorder(self.take_sorted(indices[order]), np.argsort(order)) if len(indices) else []
+
     def table(self, start: int, stop: int) -> pa.Table:
         return pa.Table.from_batches(coalesce(list(self.batches(start, stop))), self.schema)
+
+    def __copy__(self) -> Source:
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
         # As IPC bytes, a schema does not need its extension types to be importable.
@@ -63,3 +81,38 @@ class Source(ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, schema=schema_from_bytes(state["schema"]))
+
+
+class BatchSource(Source):
+    """A source whose rows lie in record batches."""
+
+    @abstractmethod
+    def locate(self, row: int, wanted_rows: int = 1) -> tuple[pa.RecordBatch, int]:
+        """The batch that holds a row, and the row's place in it. At most `wanted_rows` of it will be read."""
+
+    def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        usual_rows = 1 + PIECE_BYTES * self.rows // max(self.size, 1)
+        while start < stop:
+            wanted = min(stop - start, usual_rows)
+            batch, offset = self.locate(start, wanted)
+            piece = batch.slice(offset, wanted)
+            piece = piece.slice(0, rows_within(piece, wanted, 2 * PIECE_BYTES))
+            start += piece.num_rows
+            yield piece
+
+    def row(self, index: int) -> pa.RecordBatch:
+        batch, offset = self.locate(index)
+        return batch.slice(offset, 1)
+
+    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
+        found: list[pa.RecordBatch] = []
+        done = 0
+        while done < len(indices):
+            batch, offset = self.locate(first := int(indices[done]))
+            start = first - offset
+            # Within a few megabytes at a time, so that their pages can be given back in between.
+            reach = min(start + batch.num_rows, first + 1 + PIECE_BYTES * self.rows // max(self.size, 1))
+            end = int(np.searchsorted(indices, reach))
+            found += take_rows(batch, indices[done:end] - start)
+            done = end
+        return found

@@ -38,10 +38,10 @@ def sync(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(
-    path: Path, *, durable: bool, mode: int = SHARED, scratch: Path | None = None
+    path: Path, *, durable: bool, mode: int = SHARED, scratch: Path | None = None, name: str = ""
 ) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block ends well. It is written in `scratch`."""
-    temporary = (scratch or path.parent) / (path.name + UNCOMMITTED_SUFFIX)
+    """A file that takes the place of `path` once the block ends well. It is written as `name` in `scratch`."""
+    temporary = (scratch or path.parent) / ((name or path.name) + UNCOMMITTED_SUFFIX)
     temporary.unlink(missing_ok=True)
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:

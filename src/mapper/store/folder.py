@@ -13,13 +13,14 @@ from pathlib import Path
 
 from ..errors import OutputError
 from . import journal
+from .converted import FILE_NAME
 from .documents import Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
 from .files import PRIVATE, replacing, sync
 from .journal import Record
 from .layout import SHARD_NAME, UNCOMMITTED_SUFFIX, WORK_NAME, Layout
 
 _STAGED_NAME = re.compile(
-    rf"(?:{SHARD_NAME.pattern}|[0-9a-f]{{32}}\.arrows)(?:{re.escape(UNCOMMITTED_SUFFIX)})?"
+    rf"(?:{SHARD_NAME.pattern}|[0-9a-f]{{32}}\.(?:arrows|indices)|{re.escape(FILE_NAME)})(?:{re.escape(UNCOMMITTED_SUFFIX)})?"
 )
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 MANIFEST_NAME = "_manifest.json"
 WORK_NAME = "_mapper"
-RESULTS_NAME = "results"
-"""In the cache."""
+RESULTS_NAME, CONVERTED_NAME = "results", "converted"
+"""The two folders of the cache."""
 UNCOMMITTED_SUFFIX = ".tmp"
 SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]+\.arrow")
 

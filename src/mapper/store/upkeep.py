@@ -11,11 +11,12 @@ from pathlib import Path
 from ..errors import CorruptDataError, InputError
 from .files import writing_to
 from .folder import Folder
-from .layout import RESULTS_NAME, Layout
+from .layout import CONVERTED_NAME, RESULTS_NAME, Layout
 from .lock import InUse, exclusive, give_up, is_held
 from .status import status_of
 
-SAFE_TO_REMOVE = ("finished", "damaged", "empty")
+SAFE_TO_REMOVE = ("finished", "damaged", "empty", "converted")
+_CONVERTED_NAME = re.compile(r"[0-9a-f]{32}")
 _RESULT_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}(-\d+)?")
 
 
@@ -28,8 +29,13 @@ class Entry:
 
 
 def entries(cache_dir: Path) -> list[Entry]:
-    folders = (path for path in (cache_dir / RESULTS_NAME).glob("*") if _RESULT_NAME.fullmatch(path.name))
-    return [_entry(folder) for folder in sorted(folders) if folder.is_dir() and not folder.is_symlink()]
+    folders = [
+        path
+        for parent, pattern in ((RESULTS_NAME, _RESULT_NAME), (CONVERTED_NAME, _CONVERTED_NAME))
+        for path in sorted((cache_dir / parent).glob("*"))
+        if pattern.fullmatch(path.name) and path.is_dir() and not path.is_symlink()
+    ]
+    return list(map(_entry, folders))
 
 
 def _entry(folder: Path) -> Entry:
@@ -40,7 +46,8 @@ def _entry(folder: Path) -> Entry:
     except CorruptDataError:
         state = "unreadable"
     except InputError:
-        state = "running" if is_held(Layout(folder)) else "empty"
+        idle_state = "converted" if folder.parent.name == CONVERTED_NAME else "empty"
+        state = "running" if is_held(Layout(folder)) else idle_state
     size = 0
     for parent, _, names in os.walk(folder):
         for file_name in names:

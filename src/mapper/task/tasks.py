@@ -61,6 +61,9 @@ class MapTask:
         failure = schema_error = None
         with self.destination.writer(self.start) as writer:
             shard = Shard(self.start, builder, writer, self.policy, self.limits, context)
+            # Reaching a row deep in a Parquet row group is set-up too: a worker that stays need not repeat it.
+            self.source.row(0)
+            context.warmup_seconds = shard.seconds
             try:
                 (BatchRunner if spec.batched else RowRunner)(spec, shard).run(self.source)
             except RowFailed as failed:
@@ -96,11 +99,9 @@ class RewriteTask:
         try:
             with self.destination.writer(self.segment.start) as writer:
                 for path in paths.values():
-                    reader = FileReader(str(path))
-                    for batch in reader.batches(0):
+                    for batch in FileReader(str(path)).all_batches():
                         for piece in conform_in_pieces(batch, schema):
                             writer.add(piece)
-                        reader.release_pages()
         except SchemaError as error:
             return SchemaError(f"rows {self.segment.start} to {self.segment.stop - 1}: {error}")
         return written_by(writer)

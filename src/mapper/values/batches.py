@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import types
 
-from .buffers import TooLarge, make_batch
+from .buffers import TooLarge, from_numbers, make_batch
 from .conform import conform, conform_batch
 from .kinds import contains, extension_name, is_view, plain_type
 from .place import Place, Unstorable
@@ -25,6 +29,8 @@ def size_of(batch: pa.RecordBatch) -> int:
 def rows_within(batch: pa.RecordBatch, max_rows: int, max_bytes: int) -> int:
     """How many of the first rows stay within both limits. At least one."""
     count = min(batch.num_rows, max_rows)
+    if count == 1 or size_of(batch.slice(0, count)) <= max_bytes:
+        return count
     # Every slice counts the whole of a dictionary; an empty one shows how much that is.
     shared = size_of(batch.slice(0, 0))
     while count > 1 and (size := size_of(batch.slice(0, count)) - shared) > max_bytes:
@@ -70,9 +76,30 @@ def _join(run: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
         return run  # Merging the dictionaries would invent an order.
     try:
         columns = [pa.concat_arrays([batch.column(index) for batch in run]) for index in range(len(schema))]
-    except pa.ArrowException:  # The merged dictionary outgrows its index type.
+    except pa.ArrowException:  # A merged dictionary outgrows its index type, or text passes 2 GB.
         return run
     return [make_batch(schema, sum(batch.num_rows for batch in run), columns)]
+
+
+def take_rows(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> list[pa.RecordBatch]:
+    """A copy, which keeps no page of a mapped file in use."""
+    if batch.num_columns:
+        try:
+            return [batch.take(from_numbers(indices))]
+        except pa.ArrowException:  # Not for every type, and not past 2 GB.
+            pass
+    return [batch.slice(index, 1) for index in indices.tolist()]
+
+
+def reorder(batches: list[pa.RecordBatch], positions: NDArray[np.int64]) -> list[pa.RecordBatch]:
+    """The rows at these positions, counted through all the batches."""
+    batches = _join(batches)
+    if len(batches) == 1:
+        return coalesce(take_rows(batches[0], positions))
+    starts = [0, *accumulate(batch.num_rows for batch in batches)]
+    numbers = [bisect.bisect_right(starts, position) - 1 for position in positions.tolist()]
+    pairs = zip(numbers, positions.tolist(), strict=True)
+    return coalesce([batches[number].slice(position - starts[number], 1) for number, position in pairs])
 
 
 def same_dictionaries(first: pa.RecordBatch, second: pa.RecordBatch) -> bool:

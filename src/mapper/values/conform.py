@@ -11,7 +11,17 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from . import casts, tensors
-from .buffers import list_parts, make_batch, make_list, make_struct, nulls, numbers_of, spread, validity
+from .buffers import (
+    list_parts,
+    make_batch,
+    make_list,
+    make_struct,
+    nulls,
+    numbers_of,
+    spread,
+    storage_of,
+    validity,
+)
 from .kinds import (
     ARRAY,
     CONTAINERS,
@@ -111,24 +121,37 @@ def _to_struct(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
 
 
 def _to_tensors(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
+    valid = validity(array)
     if kind_of(array.type) == ARRAY:
         arrays = [one for one in tensors.to_arrays(array, array.type) if one is not None]
     else:
-        arrays = _lists_as_arrays(array, target, place)
+        shapes, elements = _flattened(array, target, place)
+        shapes = shapes if valid is None else shapes[valid]
+        if tensors.takes_as_they_lie(target, shapes):
+            column = tensors.assemble(target, shapes, elements)
+            return column if valid is None else spread(column, valid)
+        flat = np.array(elements.to_pylist(), tensors.dtype_name_of(target))
+        arrays = list(map(np.reshape, np.split(flat, np.cumsum(shapes.prod(axis=1))[:-1]), shapes))
     column = tensors.to_column([_fit_array(one, target, place) for one in arrays], target)
-    valid = validity(array)
     return column if valid is None else spread(column, valid)
 
 
-def _lists_as_arrays(array: pa.Array, target: pa.DataType, place: Place) -> list[NDArray[Any]]:
-    nested = tensors.element_type(target)
-    for _ in range(tensors.rank_of(target)):
-        nested = pa.large_list(pa.field("item", nested, nullable=False))
-    lists = conform(array, nested, place).to_pylist()
-    try:
-        return [np.array(one, tensors.dtype_name_of(target)) for one in lists if one is not None]
-    except ValueError:
-        raise place.refuse(f"lists of uneven lengths do not fit {target}") from None
+def _flattened(lists: pa.Array, target: pa.DataType, place: Place) -> tuple[NDArray[np.int64], pa.Array]:
+    """The shape of each row's nested lists, and all their elements end to end."""
+    shapes = np.zeros((len(lists), tensors.rank_of(target)), np.int64)
+    owners = np.arange(len(lists))
+    for axis in range(shapes.shape[1]):
+        lists = storage_of(lists)
+        if not len(lists):
+            break
+        if kind_of(lists.type) != LIST or (axis and lists.null_count):
+            raise place.refuse(f"the lists are not nested as deeply as {target}")
+        lengths, lists = list_parts(lists)
+        shapes[owners, axis] = lengths
+        if (shapes[owners, axis] != lengths).any():
+            raise place.refuse(f"lists of uneven lengths do not fit {target}")
+        owners = np.repeat(owners, lengths) if axis + 1 < shapes.shape[1] else owners
+    return shapes, conform(lists, tensors.element_type(target), place)
 
 
 def _fit_array(array: NDArray[Any], target: pa.DataType, place: Place) -> NDArray[Any]:

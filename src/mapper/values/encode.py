@@ -26,7 +26,7 @@ from .conform import conform
 from .facts import PYTHON, TYPED, Bound, Facts, Form, merge_all
 from .kinds import ARRAY, IMAGE, INT, LIST, MAX_SMALL_OFFSET, NULL, STRUCT, plain_type
 from .place import Locate, Place
-from .resolve import resolve_type
+from .resolve import check_width, resolve_type
 from .survey import locate_items, note_lengths, survey
 
 
@@ -191,8 +191,9 @@ def _encode_dicts(values: Sequence[dict[Any, Any]], site: Site) -> Encoded:
     if place.is_declared and place.expected is not None and types.is_map(place.expected.type):
         return _encode_lists([list(value.items()) for value in values], site)
     facts = Facts({Form(STRUCT, PYTHON): site.locate(0)}, len(values))
-    children = {}
-    for ordinal, (key, first_index) in enumerate(keys_in_order(values).items()):
+    children, first_indices = {}, keys_in_order(values)
+    check_width(len(first_indices), place)
+    for ordinal, (key, first_index) in enumerate(first_indices.items()):
         if not isinstance(key, str):
             raise place.refuse(
                 f"its key {key!r} is not a string. Use string keys, or declare a pa.map_ in schema="

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Set
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -49,20 +49,29 @@ def _tag(field: pa.Field, feature: Any) -> pa.Field:
     return field
 
 
-def metadata_for(schema: pa.Schema, intact: Set[str]) -> dict[bytes, bytes] | None:
-    """The schema's metadata, less what it says of columns that are gone or have changed type."""
-    if not schema.metadata or intact >= set(schema.names):
+def metadata_for(schema: pa.Schema, intact: Mapping[str, str]) -> dict[bytes, bytes] | None:
+    """The schema's metadata, true of the columns that keep their type: `intact` gives their new names."""
+    if not schema.metadata or all(intact.get(name) == name for name in schema.names):
         return schema.metadata or None
     metadata: dict[bytes, bytes] = dict(schema.metadata)
     if features := _features(document := _parsed(schema, _HUGGING_FACE)):
-        document["info"]["features"] = {name: one for name, one in features.items() if name in intact}
+        document["info"]["features"] = {intact[name]: one for name, one in features.items() if name in intact}
         metadata[_HUGGING_FACE] = json.dumps(document).encode()
     if document := _parsed(schema, _PANDAS):
-        document["columns"] = [one for one in document.get("columns", ()) if one.get("field_name") in intact]
+        same = {name for name, new_name in intact.items() if name == new_name}
+        document["columns"] = [one for one in document.get("columns", ()) if one.get("field_name") in same]
         indexes = document.get("index_columns", ())
-        document["index_columns"] = [one for one in indexes if not isinstance(one, str) or one in intact]
+        document["index_columns"] = [one for one in indexes if not isinstance(one, str) or one in same]
         metadata[_PANDAS] = json.dumps(document).encode()
     return metadata
+
+
+def with_features(schema: pa.Schema, features: dict[str, Any]) -> pa.Schema:
+    if features == features_of(schema):
+        return schema
+    return schema.with_metadata(
+        {**(schema.metadata or {}), _HUGGING_FACE: json.dumps({"info": {"features": features}})}
+    )
 
 
 def features_of(schema: pa.Schema) -> dict[str, Any]:

@@ -39,14 +39,16 @@ from .kinds import (
 from .place import Place
 
 MAX_EXACT_INT_IN_FLOAT = 2**53
+MAX_FIELDS = 20_000
 _UNITS = ("s", "ms", "us", "ns")
 
 
 class Conflict(SchemaError):
     """Two values cannot share a type."""
 
-    def __init__(self, message: str, rows: tuple[int, int] = (0, 1)) -> None:
-        super().__init__(message)
+    def __init__(self, finding: str, advice: str = "", rows: tuple[int, int] = (0, 0)) -> None:
+        super().__init__(f"{finding} {advice}".strip())
+        self.finding = finding
         self.rows = rows
 
 
@@ -93,6 +95,16 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
     if expected is not None and _keeps_old_type(facts, forms, kind, expected):
         return expected
     return _widen(facts, forms, kind, place)
+
+
+def check_width(field_count: int, place: Place) -> None:
+    """Keys that are data, such as ids, would make every row as wide as all the rows together."""
+    if field_count > MAX_FIELDS:
+        subject = f"column {place.path!r} has" if place.path else "the rows have"
+        raise Conflict(
+            f"{subject} more than {MAX_FIELDS:,} different keys.",
+            "Where keys are data, give a list of pairs, or declare a pa.map_ in schema=.",
+        )
 
 
 def _in_row_order(facts: Facts) -> list[Form]:
@@ -196,6 +208,7 @@ def _are_map_entries(item: pa.Field, facts: Facts, slots: int) -> bool:
 
 
 def _resolve_struct(facts: Facts, forms: list[Form], place: Place) -> pa.DataType:
+    check_width(len(facts.fields), place)
     old_names = []
     if place.expected is not None and place.expected_kind in (STRUCT, IMAGE):
         old_names = [field.name for field in place.expected.type]
@@ -250,6 +263,7 @@ def _clash(place: Place, *witnesses: tuple[str, int]) -> Conflict:
     (first, first_row), (second, second_row) = sorted(witnesses, key=lambda witness: witness[1])
     return Conflict(
         f"column {place.path!r} has {first} at row {first_row} and {second} at row {second_row}, and no type "
-        "holds both unchanged. Make the function return one type, or declare one with schema=.",
+        "holds both unchanged.",
+        "Make the function return one type, or declare one with schema=.",
         (first_row, second_row),
     )

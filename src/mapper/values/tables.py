@@ -18,7 +18,7 @@ from .facts import PYTHON, Facts, Form, merge_all
 from .kinds import NULL, STRUCT
 from .metadata import metadata_for, tagged_fields
 from .place import Locate, Place, Unstorable
-from .resolve import Conflict, resolve
+from .resolve import Conflict, check_width, resolve
 
 RETURNED_NONE, RETURNED_VALUE = Form(NULL, PYTHON), Form(STRUCT, PYTHON)
 OLD_COLUMN_ROW = -1
@@ -65,9 +65,8 @@ class SchemaRules:
         if RETURNED_NONE in facts.forms and RETURNED_VALUE in facts.forms:
             rows = facts.forms[RETURNED_NONE], facts.forms[RETURNED_VALUE]
             raise Conflict(
-                f"the function returned None for row {rows[0]} but a value for row {rows[1]}. Return a "
-                "mapping for every row, or None for every row. To drop rows, filter them: map keeps them all.",
-                rows,
+                f"the function returned None for row {rows[0]} but a value for row {rows[1]}.",
+                "Return a mapping for every row, or None for every row. To drop rows, filter them: map keeps them all.",
             )
         columns = (
             facts.fields
@@ -82,7 +81,7 @@ class SchemaRules:
         ]
         fields += [one for one in self.declared if one.name not in columns]
         intact = {
-            one.name
+            one.name: one.name
             for one in fields
             if one.name in self.source_fields and one.type == self.source_fields[one.name].type
         }
@@ -153,6 +152,7 @@ class TableBuilder:
         def locate(index: int) -> int:
             return rows.locate(start + index)
 
+        check_width(len(rows.columns.keys() | facts.fields.keys()), Place(""))
         arrays, seen = {}, Facts(count=stop - start)
         for ordinal, (key, column) in enumerate(rows.columns.items()):
             if not isinstance(key, str):

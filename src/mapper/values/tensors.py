@@ -154,12 +154,25 @@ def to_column(arrays: Sequence[NDArray[Any]], type_: pa.DataType) -> pa.Array:
     """There must be at least one array, and all must fit the type."""
     if _details(type_).get("permutation"):
         arrays = [_stored_order(type_, one) for one in arrays]
-    sizes = np.array([one.size for one in arrays], np.int64)
-    column = make_list(_data_type(type_), sizes, elements_of(arrays, dtype_name_of(type_)))
+    shapes = np.array([one.shape for one in arrays], np.int64)
+    return assemble(type_, shapes, elements_of(arrays, dtype_name_of(type_)))
+
+
+def takes_as_they_lie(type_: pa.DataType, shapes: NDArray[np.int64]) -> bool:
+    """Whether `assemble` can be given row-major elements of these shapes."""
+    details = _details(type_)
+    required = [
+        (axis, size) for axis, size in enumerate(details.get("uniform_shape") or ()) if size is not None
+    ]
+    return not details.get("permutation") and all((shapes[:, axis] == size).all() for axis, size in required)
+
+
+def assemble(type_: pa.DataType, shapes: NDArray[np.int64], elements: pa.Array) -> pa.Array:
+    column = make_list(_data_type(type_), shapes.prod(axis=1), elements)
     if (shape_type := _shape_type(type_)) is not None:
-        shapes = from_numbers(np.array([one.shape for one in arrays], np.int32).reshape(-1))
-        shape_column = make_list(shape_type, np.full(len(arrays), rank_of(type_)), shapes)
-        column = make_struct(storage_type(type_), len(arrays), [column, shape_column])
+        sizes = from_numbers(shapes.astype(np.int32).reshape(-1))
+        shape_column = make_list(shape_type, np.full(len(shapes), rank_of(type_)), sizes)
+        column = make_struct(storage_type(type_), len(shapes), [column, shape_column])
     return type_.wrap_array(column) if extension_name(type_) else column
 
 
@@ -197,3 +210,10 @@ def _flat_view(elements: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def adapts_to_empty(type_: pa.DataType) -> bool:
     return fits_shape(type_, np.empty((0,) * rank_of(type_)))
+
+
+def fixed_shape_of(type_: pa.DataType) -> tuple[int, ...] | None:
+    """As the arrays are handed out, if all must have one shape."""
+    if extension_name(type_) != FIXED_TENSOR:
+        return None
+    return tuple(type_.shape[axis] for axis in type_.permutation or range(len(type_.shape)))
