@@ -57,10 +57,9 @@ def _read(data, work):
 
 def measure_here(reader, work, folder):
     open_data = _opener(reader, Path(folder))
-    data = None if work in ("open", "one row") else open_data()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, started = _status_mb("VmRSS"), time.perf_counter()
-    data = open_data() if data is None else data
+    data = open_data()  # Always timed: one reader does at opening what another does on first touch.
     total = len(data) if work == "open" else _read(data, work)
     print(json.dumps([time.perf_counter() - started, _status_mb("VmHWM") - before, total]))
 
@@ -145,7 +144,7 @@ def main(arguments):
 if __name__ == "__main__":
     os.environ["MAPPER_PROGRESS"] = "0"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--gigabytes", type=int, nargs="*", default=[1, 10])
     parser.add_argument("--work", nargs="+", choices=MAX_GROWTH_MB, default=list(MAX_GROWTH_MB))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scratch", help="a folder with 25 GB free")

@@ -34,11 +34,10 @@ class Formatter:
         self._fields = tagged_fields(schema)
         self._to_thaw = {name for name, field in self._fields.items() if needs_thaw(field.type, format)}
 
-    def row(self, batch: pa.RecordBatch) -> Any:
-        """Of a batch of one row."""
+    def row(self, batch: pa.RecordBatch, offset: int) -> Any:
         if self._to_thaw or self._format in TABLE_FORMATS:
-            return next(self.rows(batch))
-        return {name: column.to_pylist()[0] for name, column in zip(self._fields, batch.columns)}  # noqa: B905
+            return next(self.rows(batch.slice(offset, 1)))
+        return {name: batch.column(index)[offset].as_py() for index, name in enumerate(self._fields)}
 
     def rows(self, batch: pa.RecordBatch) -> Any:
         """An iterator. Arrays are copied, and images opened, only as their row comes."""
@@ -67,5 +66,6 @@ class Formatter:
         return {name: self._column(name, table[name]) for name in table.column_names}
 
     def _column(self, name: str, column: pa.ChunkedArray) -> Any:
-        values = decode_column(column, self._fields[name].type, self._format)
-        return thaw(values, self._format) if name in self._to_thaw else values
+        if name not in self._to_thaw:
+            return column.chunk(0).to_pylist() if column.num_chunks == 1 else column.to_pylist()
+        return thaw(decode_column(column, self._fields[name].type, self._format), self._format)

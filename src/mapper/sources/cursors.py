@@ -17,8 +17,8 @@ from .mapping import mapped_resident_bytes
 MAX_OPEN = 512
 MAX_OPEN_DECODERS = 4
 MAX_REMEMBERED_ARRAYS = 50_000
-RESIDENT_BYTES = 48 << 20
-LOOK_BYTES = 8 << 20
+RESIDENT_BYTES = 64 << 20
+LOOK_BYTES = 16 << 20
 FAULT_BYTES = 1 << 20
 """Roughly the most that the kernel maps in when one row is touched."""
 WASTED_PASSES = 3

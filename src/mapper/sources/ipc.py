@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +14,12 @@ from ..errors import InputError
 from ..values.batches import compact, cut, size_of
 from ..values.kinds import contains
 from .fragment import InputFile, Reader, Stamp
-from .mapping import map_file, release_pages
+from .headers import Header, file_headers, stream_headers
+from .mapping import map_file
 from .source import PIECE_BYTES
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
-HEADERS_BETWEEN_RELEASES = 16
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -29,10 +31,19 @@ def write_stream(sink: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
                 writer.write_batch(compact(piece))
 
 
-def _is_unpacked_copy(batch: pa.RecordBatch, mapped: pa.Buffer) -> bool:
-    """Whether reading made a copy, as it does of a compressed file."""
-    buffers = (one for column in batch.columns for one in column.buffers() if one is not None and one.size)
-    return any(not 0 <= one.address - mapped.address < mapped.size for one in buffers)
+def _starts(headers: list[Header]) -> tuple[int, ...]:
+    """The first row of each batch, then the total."""
+    return (0, *itertools.accumulate(header.rows or 0 for header in headers))
+
+
+def _with_unpacked_size(file: ArrowFile | ArrowStream) -> InputFile:
+    """An estimate, from the first batch."""
+    first = (
+        next((batch for batch in file.open().batches(0) if batch.num_rows), None)
+        if file.is_compressed
+        else None
+    )
+    return file if first is None else dataclasses.replace(file, size=size_of(first) * file.rows // len(first))
 
 
 class FileReader(Reader):
@@ -41,31 +52,10 @@ class FileReader(Reader):
         self._file = pa.ipc.open_file(self._mapped, options=_OPTIONS)
         self.schema = self._file.schema
         self.decodes = decodes
-        self.seek_rows = self._count_rows() if seek_rows is None else seek_rows
-
-    def _count_rows(self) -> list[int]:
-        """The first row of each batch, then the total."""
-        # One column is enough to count by, and a compressed file then unpacks only that.
-        first_column = pa.ipc.IpcReadOptions(
-            use_threads=False, included_fields=[0] if len(self.schema) else None
-        )
-        file = pa.ipc.open_file(self._mapped, options=first_column)
-        starts = [0]
-        for index in range(file.num_record_batches):
-            starts.append(starts[-1] + file.get_batch(index).num_rows)
-            if index % HEADERS_BETWEEN_RELEASES == HEADERS_BETWEEN_RELEASES - 1:
-                self.release_pages()
-        self.release_pages()
-        return starts
+        self.seek_rows = _starts(file_headers(path)) if seek_rows is None else seek_rows
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         return map(self._file.get_batch, range(seek_index, self._file.num_record_batches))
-
-    def unpacked_size(self) -> int | None:
-        """An estimate from the first batch, or None if the file is not compressed."""
-        first = next((batch for batch in self.batches(0) if batch.num_rows), None)
-        is_compressed = first is not None and _is_unpacked_copy(first, self._mapped)
-        return size_of(first) * self.seek_rows[-1] // len(first) if first and is_compressed else None
 
 
 @dataclass(frozen=True)
@@ -78,9 +68,9 @@ class ArrowFile(InputFile):
 
 
 def inspect_file(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
-    reader = FileReader(stamp.path)
-    size, starts = reader.unpacked_size(), tuple(reader.seek_rows)
-    return reader.schema, ArrowFile(stamp, starts[-1], size or stamp.size, starts, size is not None)
+    schema, headers = FileReader(stamp.path, seek_rows=()).schema, file_headers(stamp.path)
+    starts, is_compressed = _starts(headers), any(header.is_compressed for header in headers)
+    return schema, _with_unpacked_size(ArrowFile(stamp, starts[-1], stamp.size, starts, is_compressed))
 
 
 @dataclass(frozen=True)
@@ -109,35 +99,31 @@ class _StreamReader(Reader):
 
 
 def inspect_stream(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
-    mapped = map_file(stamp.path)
-    cursor = pa.BufferReader(mapped)
-    stream = pa.ipc.open_stream(cursor, options=_OPTIONS)
-    offsets, starts, unpacked_size = [cursor.tell()], [0], 0
-    for batch in stream:
-        if unpacked_size or (not starts[-1] and batch.num_rows and _is_unpacked_copy(batch, mapped)):
-            unpacked_size += size_of(batch)
-        offsets.append(cursor.tell())
-        starts.append(starts[-1] + batch.num_rows)
-        if len(starts) % HEADERS_BETWEEN_RELEASES == 0:
-            release_pages(mapped)
-    _check_ending(stamp.path, mapped, cursor.tell(), offsets[-1])
-    # A batch needs the dictionaries sent before it, so such a stream reads only from its start.
-    has_dictionaries = any(contains(field.type, pa.types.is_dictionary) for field in stream.schema)
-    keep = slice(1 if has_dictionaries else None)
-    size, seek_points = unpacked_size or stamp.size, (tuple(starts[keep]), tuple(offsets[keep]))
-    return stream.schema, ArrowStream(
-        stamp, starts[-1], size, *seek_points, is_compressed=bool(unpacked_size)
+    schema, messages = (
+        pa.ipc.open_stream(map_file(stamp.path), options=_OPTIONS).schema,
+        stream_headers(stamp.path),
     )
+    _check_ending(stamp.path, messages[-1].end)
+    headers = [header for header in messages if header.rows is not None]
+    starts, offsets = _starts(headers), (*(header.offset for header in headers), messages[-1].end)
+    rows, is_compressed = starts[-1], any(header.is_compressed for header in headers)
+    if any(contains(field.type, pa.types.is_dictionary) for field in schema):
+        # A batch needs the dictionaries sent before it, so such a stream reads only from its start.
+        starts, offsets = (0,), (messages[0].end,)
+    return schema, _with_unpacked_size(ArrowStream(stamp, rows, stamp.size, starts, offsets, is_compressed))
 
 
-def _check_ending(path: str, mapped: pa.Buffer, end: int, last_batch_end: int) -> None:
+def _check_ending(path: str, last_message_end: int) -> None:
     """Arrow itself reads a stream that was cut between two batches as if it were whole."""
-    if end == last_batch_end or mapped[end - 4 : end].to_pybytes() != bytes(4):
+    with open(path, "rb") as file:
+        file.seek(last_message_end)
+        ending = file.read(64).removeprefix(STREAM_MAGIC)
+    if not ending:
         raise InputError(
             f"the Arrow stream {path} has no end marker: it was cut short, or its writer was not closed. "
             "Copy or write it again."
         )
-    if any(mapped[end : end + 64].to_pybytes()):
+    if any(ending):
         raise InputError(
             f"{path} goes on after the end of its Arrow stream, as if files had been joined. "
             "Load the separate files instead."

@@ -63,9 +63,9 @@ class Joined(Source):
         for part, first, last in self._overlaps(start, stop):
             yield from part.batches(first, last)
 
-    def row(self, index: int) -> pa.RecordBatch:
-        number = bisect.bisect_right(self._starts, index) - 1
-        return self._parts[number].row(index - self._starts[number])
+    def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
+        number = bisect.bisect_right(self._starts, row) - 1
+        return self._parts[number].locate(row - self._starts[number])
 
     def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
         found: list[pa.RecordBatch] = []

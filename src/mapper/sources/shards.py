@@ -21,7 +21,7 @@ class Shard(Fragment):
 
     @property
     def path(self) -> str:
-        return os.path.join(self.folder, self.name)
+        return f"{self.folder}/{self.name}"
 
     def open(self) -> Reader:
         reader = FileReader(self.path)

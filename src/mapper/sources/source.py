@@ -32,7 +32,8 @@ class Source(ABC):
         """The rows in order, in non-empty pieces of about `PIECE_BYTES` at most."""
 
     @abstractmethod
-    def row(self, index: int) -> pa.RecordBatch: ...
+    def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
+        """A batch that holds the row, and the row's place in it."""
 
     @abstractmethod
     def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
@@ -88,7 +89,7 @@ class BatchSource(Source):
 
     @abstractmethod
     def locate(self, row: int, wanted_rows: int = 1) -> tuple[pa.RecordBatch, int]:
-        """The batch that holds a row, and the row's place in it. At most `wanted_rows` of it will be read."""
+        """At most `wanted_rows` of the batch will be read."""
 
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         usual_rows = 1 + PIECE_BYTES * self.rows // max(self.size, 1)
@@ -96,13 +97,10 @@ class BatchSource(Source):
             wanted = min(stop - start, usual_rows)
             batch, offset = self.locate(start, wanted)
             piece = batch.slice(offset, wanted)
-            piece = piece.slice(0, rows_within(piece, wanted, 2 * PIECE_BYTES))
+            if batch.get_total_buffer_size() > 2 * PIECE_BYTES:
+                piece = piece.slice(0, rows_within(piece, wanted, 2 * PIECE_BYTES))
             start += piece.num_rows
             yield piece
-
-    def row(self, index: int) -> pa.RecordBatch:
-        batch, offset = self.locate(index)
-        return batch.slice(offset, 1)
 
     def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
         found: list[pa.RecordBatch] = []

@@ -68,8 +68,9 @@ class _ColumnView(View):
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         return (piece for batch in self.inner.batches(start, stop) for piece in self._convert(batch))
 
-    def row(self, index: int) -> pa.RecordBatch:
-        return self._convert(self.inner.row(index))[0]
+    def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
+        batch, offset = self.inner.locate(row)
+        return self._convert(batch.slice(offset, 1))[0], 0
 
     def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
         return [piece for batch in self.inner.take_sorted(indices) for piece in self._convert(batch)]
@@ -159,8 +160,8 @@ class Selection(View):
             for batch in self.inner.take(np.asarray(indices[first : first + block], np.int64)):
                 yield from cut(batch, batch.num_rows, PIECE_BYTES)
 
-    def row(self, index: int) -> pa.RecordBatch:
-        return self.inner.row(int(self._indices[index]))
+    def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
+        return self.inner.locate(int(self._indices[row]))
 
     def take(self, indices: Indices) -> list[pa.RecordBatch]:
         return self.inner.take(np.asarray(self._pick(indices)))
@@ -211,6 +212,9 @@ class Described(_ColumnView):
 
     def _convert(self, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
         return [batch]
+
+    def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
+        return self.inner.locate(row)
 
     def window(self, start: int, stop: int) -> Source:
         return self.inner.window(start, stop)

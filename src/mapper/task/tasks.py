@@ -62,7 +62,7 @@ class MapTask:
         with self.destination.writer(self.start) as writer:
             shard = Shard(self.start, builder, writer, self.policy, self.limits, context)
             # Reaching a row deep in a Parquet row group is set-up too: a worker that stays need not repeat it.
-            self.source.row(0)
+            self.source.locate(0)
             context.warmup_seconds = shard.seconds
             try:
                 (BatchRunner if spec.batched else RowRunner)(spec, shard).run(self.source)

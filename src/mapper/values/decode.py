@@ -5,6 +5,8 @@ The values share Arrow's memory and each other's leaves. `copies.thaw` makes the
 
 from __future__ import annotations
 
+import functools
+import operator
 from itertools import pairwise
 from typing import Any
 
@@ -47,7 +49,7 @@ def decode(array: pa.Array, type_: pa.DataType, format: str) -> list[Any]:
     """`type_` is the array's, perhaps with tags added."""
     kind = kind_of(type_)
     if not needs_thaw(type_, format):
-        return list(array.to_pylist())
+        return array.to_pylist()  # type: ignore[no-any-return]
     if kind == ARRAY:
         return tensors.to_arrays(array, type_)
     if kind == IMAGE:
@@ -68,7 +70,8 @@ def decode_column(column: pa.ChunkedArray, type_: pa.DataType, format: str) -> l
     """A batch's column: a list under "python", and otherwise one array wherever the values make one."""
     if _is_native(type_, format) and column.num_chunks and not column.null_count:
         return np.concatenate([numbers_of(chunk) for chunk in column.chunks])
-    values = [value for chunk in column.chunks for value in decode(chunk, type_, format)]
+    first, *others = [decode(chunk, type_, format) for chunk in column.chunks] or [[]]
+    values: list[Any] = functools.reduce(operator.iadd, others, first)
     if format == "python":
         return values
     if format == "numpy" and kind_of(type_) not in CONTAINERS:
