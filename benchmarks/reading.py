@@ -64,7 +64,17 @@ def measure_here(reader, work, folder):
     print(json.dumps([time.perf_counter() - started, _status_mb("VmHWM") - before, total]))
 
 
+def _warm(reader, folder):
+    """Both copies of a large input do not fit in the page cache, and no reader should wait for the disk."""
+    block = bytearray(1 << 24)
+    for path in Path(folder).glob("*.result/*" if reader == "results" else "*.stream"):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(block):
+                pass
+
+
 def measure(reader, work, folder):
+    _warm(reader, folder)
     command = [sys.executable, "-m", __spec__.name, "--one", reader, work, folder]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 

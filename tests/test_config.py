@@ -51,6 +51,7 @@ def test_a_settings_file_reads_as_people_save_it(tmp_path, encoding):
         {"start_method": "x"},
         {"memory_limit": "lots"},
         {"memory_limit": 2},
+        {"gpus_per_worker": 1.5},
     ],
     ids=str,
 )
@@ -87,6 +88,7 @@ def helper_with_lock():
     ("fn", "options", "error", "words"),
     [
         (dict, {"batch_size": 0}, ValueError, "batch_size"),
+        (dict, {"batch_size": None}, ValueError, "batch_size"),
         (dict, {"batched": "yes"}, ValueError, "batched"),
         (dict, {"format": "arrow"}, ValueError, "batched=True"),
         (dict, {"format": "tensorflow"}, ValueError, "tensorflow"),

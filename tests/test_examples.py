@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import sysconfig
 from pathlib import Path
 
@@ -50,3 +51,42 @@ def test_normalize_point_clouds(scripts, tmp_path):
             np.array_equal(after[name], (before[name] - 5) / 2 / 2)
             for name in ("points", "normals", "features")
         )
+
+
+def test_point_cloud_statistics(scripts):
+    runs = [
+        scripts.python(EXAMPLES / "point_cloud_statistics.py", "clouds", "--points", 200) for _ in range(2)
+    ]
+    assert "moments: going on from 16 finished rows" in runs[1].stderr
+    points = np.asarray(mapper.load(runs[1].stdout.splitlines()[1])["points"])
+    assert points.shape == (32, 200, 3)
+    assert np.allclose([points.mean(axis=(0, 1)), points.std(axis=(0, 1))], [[0] * 3, [1] * 3], atol=1e-4)
+
+
+def test_pack_text(scripts):
+    kept, files, blocks, tokens = map(
+        int, re.findall(r"\d+", scripts.python(EXAMPLES / "pack_text.py", "--files", 12).stdout)
+    )
+    sizes = [len(path.read_text()) for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:12]]
+    assert (kept, files, tokens) == (sum(size > 2000 for size in sizes), 12, 512 * blocks)
+    assert blocks > 20
+
+
+def test_embed_text(scripts):
+    shape, closest = scripts.python(EXAMPLES / "embed_text.py").stdout.splitlines()
+    assert (shape, "kitten" in closest) == ("float32 (4, 384)", True)
+
+
+def test_resize_images(scripts):
+    first, *failed = scripts.python(EXAMPLES / "resize_images.py", "--images", 14).stdout.splitlines()
+    assert (first, [line.split(": ")[:2] for line in failed]) == (
+        "12 images of size (64, 64)",
+        [["3.jpg", "OSError"], ["10.jpg", "OSError"]],
+    )
+
+
+def test_fix_and_keep(scripts, tmp_path):
+    scripts.python(EXAMPLES / "fix_and_keep.py", "out", "--clips", 30)
+    rows = list(mapper.concat(mapper.load_splits(tmp_path / "out").values()))
+    assert (len(rows), sorted(row["id"] for row in rows if row["fixed"])) == (30, [9, 19, 29])
+    assert np.allclose([row["rms"] for row in rows], 0.5 / 2**0.5, atol=0.01)

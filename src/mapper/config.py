@@ -24,6 +24,7 @@ else:
 VARIABLE_PREFIX = "MAPPER_"
 DEFAULT_FILE = Path("mapper.toml")
 MIN_MEMORY_LIMIT_BYTES = 10**6
+MIN_GPU_SHARE = 0.001
 
 
 class Config(BaseSettings):
@@ -48,6 +49,8 @@ class Config(BaseSettings):
     """False is silent."""
     durable: bool = True
     """Whether shards reach the disk before they count. False skips fsync."""
+    gpus_per_worker: Annotated[float, Field(ge=0, allow_inf_nan=False), NotBool] = 0
+    """Whole, or a fraction. Sets each worker's visible devices, and caps `workers` to fit."""
     start_method: Literal["auto", "fork", "spawn"] = "auto"
     """"fork" starts workers from a clean template, never from the caller. "auto" does where that is safe."""
 
@@ -69,6 +72,13 @@ class Config(BaseSettings):
         if limit != "auto" and limit < MIN_MEMORY_LIMIT_BYTES:
             raise ValueError("is in bytes unless it has a unit, and should be a size such as '2GB'")
         return limit
+
+    @field_validator("gpus_per_worker")
+    @classmethod
+    def _whole_or_fraction(cls, count: float) -> float:
+        if (count > 1 and count % 1) or 0 < count < MIN_GPU_SHARE:
+            raise ValueError(f"should be a whole number, or a fraction from {MIN_GPU_SHARE} to 1")
+        return count
 
     @classmethod
     def settings_customise_sources(

@@ -78,10 +78,11 @@ def save(dataset: Dataset, path: str | os.PathLike[str]) -> Dataset:
 
     with Pool(workers=0, shard_size="auto") as pool:
         try:
-            return pool.map(
+            saved: Dataset = pool.map(
                 _unchanged, dataset, batched=True, format="arrow", version="save", output=path, desc="save"
             )
         except AnotherJob:
             raise OutputError(
                 f"{path} holds other rows. Choose another folder, or delete it first."
             ) from None
+    return saved

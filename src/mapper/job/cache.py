@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from ..errors import CorruptDataError
 from ..store.documents import Job, Manifest, StoredJob, read_document
 from ..store.layout import RESULTS_NAME, Layout
 from .fingerprint import can_adopt
+
+MAX_RELATIVES = 20
 
 
 def folder_for(job: Job, cache_dir: Path) -> Path:
@@ -38,3 +41,14 @@ def folder_for(job: Job, cache_dir: Path) -> Path:
             if not layout.root.exists():
                 break
     return [*adoptable, *vacant][0]
+
+
+def relatives_of(job: Job, cache_dir: Path) -> list[Layout]:
+    """The latest jobs of the same function and options, whose input may have had some of the same files."""
+    changed_at = {}
+    for folder in (
+        (cache_dir / RESULTS_NAME).glob(f"{job.recipe[:16]}-*") if "files" in job.input.source else ()
+    ):
+        with contextlib.suppress(OSError):
+            changed_at[folder] = folder.stat().st_mtime_ns
+    return [Layout(folder) for folder in sorted(changed_at, key=changed_at.__getitem__)[-MAX_RELATIVES:]]

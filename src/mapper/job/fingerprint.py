@@ -2,56 +2,44 @@
 
 from __future__ import annotations
 
-import secrets
-import sys
 from typing import Any
 
 from ..sources.restore import without_locations
 from ..sources.source import Source
 from ..store.documents import Fingerprint, Input, Job, digest_of
-from ..task.spec import Payload
 from ..values.batches import size_of
 from ..values.kinds import FLOAT, contains, kind_of, schema_from_bytes
-from ..workers.shipping.digest import Unhashable, digest
-from .options import Computation, name_of
+from ..values.metadata import features_of
+from .function import Function, why_unhashable
+from .options import Computation
 
 SCHEME = 1
-PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 DEFAULT_BATCH_ROWS = 1000
 MAX_BATCH_BYTES = 32 << 20
 MAX_NAMED_CHANGES = 6
-UNHASHABLE = "unhashable: "
-"""Starts the stand-in for a digest, which ends in a random part so that it matches no other."""
 
 
-def identify(payload: Payload, source: Source, computation: Computation, declared: bytes) -> Job:
-    function, parts = ("", {}) if computation.version is not None else _digest_function(payload)
+def identify(function: Function, source: Source, computation: Computation, declared: bytes) -> Job:
     description = source.describe()
     return Job(
-        name=name_of(payload.fn),
+        name=function.name,
         fingerprint=Fingerprint(
-            scheme=SCHEME, function=function, options=computation.identity(), declared=declared, parts=parts
+            scheme=SCHEME,
+            function=function.digest,
+            options=computation.identity(),
+            declared=declared,
+            parts=function.parts,
         ),
-        input=Input(rows=source.rows, digest=digest_of(without_locations(description)), source=description),
+        input=Input(
+            rows=source.rows,
+            digest=digest_of(without_locations(description)),
+            schema_digest=digest_of(
+                [source.schema.to_string(show_schema_metadata=False), features_of(source.schema)]
+            ),
+            source=description,
+        ),
         grid=_grid(source, computation),
     )
-
-
-def named_values(payload: Payload) -> dict[str, Any]:
-    return {"fn": payload.fn, **{f"fn_kwargs[{name!r}]": value for name, value in payload.kwargs.items()}}
-
-
-def _digest_function(payload: Payload) -> tuple[str, dict[str, str]]:
-    try:
-        found = digest(named_values(payload))
-    except Unhashable as error:
-        return f"{UNHASHABLE}{error} #{secrets.token_hex(16)}", {}
-    return digest_of([PYTHON, found.whole]), {**found.parts, "Python": PYTHON}
-
-
-def why_unhashable(job: Job) -> str | None:
-    function = job.fingerprint.function
-    return function.removeprefix(UNHASHABLE).rpartition(" #")[0] if function.startswith(UNHASHABLE) else None
 
 
 def _grid(source: Source, computation: Computation) -> int:
@@ -111,7 +99,7 @@ def _default(name: str) -> Any:
 
 
 def _changed_parts(old: Job, new: Job) -> str:
-    if reason := why_unhashable(new) or why_unhashable(old):
+    if reason := why_unhashable(new.fingerprint.function) or why_unhashable(old.fingerprint.function):
         return f", as far as can be told: {reason}"
     before, after = old.fingerprint.parts, new.fingerprint.parts
     changed = [name for name in {**after, **before} if name != "fn" and before.get(name) != after.get(name)]

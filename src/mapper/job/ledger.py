@@ -32,7 +32,7 @@ class Ledger:
         self._durable = durable
         self._schemas: dict[tuple[bytes, ...], tuple[bytes, ...]] = {}
         for record in records:
-            self.facts = self.facts.merge(Facts.from_json(record.facts))
+            self.facts = self.facts.merge(Facts.unpack(record.segment.facts))
             self._enter(record)
 
     @property
@@ -46,20 +46,20 @@ class Ledger:
 
     def add(self, span: Span, written: Written, facts: Facts, failures: tuple[Failure, ...]) -> None:
         self.facts = self.facts.merge(facts)
-        self._commit(span, written, facts, failures, self._fingerprint)
+        self._commit(span, written, facts.pack(), failures, self._fingerprint)
 
     def rewrite(self, record: Record, written: Written) -> None:
         segment = record.segment
         self._commit(
-            Span(segment.start, segment.stop), written, self.facts, record.failures, segment.fingerprint
+            Span(segment.start, segment.stop), written, segment.facts, record.failures, segment.fingerprint
         )
 
     def _commit(
-        self, span: Span, written: Written, facts: Facts, failures: tuple[Failure, ...], fingerprint: str
+        self, span: Span, written: Written, facts: str, failures: tuple[Failure, ...], fingerprint: str
     ) -> None:
         rows = sum(part.rows for part in written.parts)
-        segment = Segment(span.start, span.stop, rows, fingerprint, self._durable, written.parts)
-        record = Record(segment=segment, failures=failures, schemas=written.schemas, facts=facts.to_json())
+        segment = Segment(span.start, span.stop, rows, fingerprint, self._durable, written.parts, facts)
+        record = Record(segment=segment, failures=failures, schemas=written.schemas)
         self.committer.submit(Commit(record, self._enter(record)))
 
     def take_back(self, commit: Commit) -> None:
@@ -72,11 +72,9 @@ class Ledger:
         self._count(segment, -1)
 
     def _enter(self, record: Record) -> list[Record]:
-        # Without its facts, and sharing its schemas: a job may have 100,000 records.
+        # A job may have 100,000 records, with only a few different schemas among them.
         schemas = self._schemas.setdefault(record.schemas, record.schemas)
-        replaced = journal.supersede(
-            self.records, record.model_copy(update={"facts": {}, "schemas": schemas})
-        )
+        replaced = journal.supersede(self.records, record.model_copy(update={"schemas": schemas}))
         self._count(record.segment, 1)
         for old in replaced:
             self._count(old.segment, -1)

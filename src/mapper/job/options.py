@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -20,7 +21,7 @@ from pydantic import (
 
 from ..dataset.formats import TABLE_FORMATS, Format
 from ..errors import FunctionError, OptionError
-from ..task.spec import CallSpec, Payload
+from ..task.spec import CallSpec, Kind, Payload
 from ..validation import Count, NotBool, PositiveCount, option_error
 
 OnError = Literal["raise", "defer", "skip"]
@@ -32,12 +33,14 @@ Names = Annotated[
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
 
 class Computation(Options):
     """What is computed: part of the job's identity."""
 
+    kind: Kind = "map"
+    is_async: bool = False
     batched: StrictBool = False
     batch_size: Literal["auto"] | PositiveCount = "auto"
     format: Format = "python"
@@ -45,6 +48,7 @@ class Computation(Options):
     remove_columns: Names = ()
     with_indices: StrictBool = False
     with_rank: StrictBool = False
+    seed: Annotated[int, NotBool] | None = None
     version: str | None = None
 
     @model_validator(mode="after")
@@ -52,6 +56,10 @@ class Computation(Options):
         if self.format in TABLE_FORMATS and not self.batched:
             raise ValueError(
                 f"the format {self.format!r} gives the function a table, so it needs batched=True"
+            )
+        if self.is_async and self.seed is not None:
+            raise ValueError(
+                "seed cannot be used with an `async def`, whose calls draw from one stream in any order"
             )
         return self
 
@@ -64,8 +72,11 @@ class Computation(Options):
             options["remove_columns"] = sorted(set(self.remove_columns))
         return options
 
-    def call_spec(self, grid: int, declared: bytes) -> CallSpec:
+    def call_spec(self, grid: int, declared: bytes, uses_torch: bool) -> CallSpec:
         return CallSpec(
+            kind=self.kind,
+            seed=self.seed,
+            uses_torch=uses_torch,
             batched=self.batched,
             batch_size=grid,
             format=self.format,
@@ -84,6 +95,7 @@ class Execution(Options):
     max_errors: Count | None = 1000
     retries: Count = 0
     timeout: Annotated[float, Field(gt=0), NotBool] | None = None
+    concurrency: PositiveCount = 64
     if_changed: IfChanged = "error"
     cache: StrictBool = True
     desc: str | None = None
@@ -129,15 +141,20 @@ def keyword_arguments(fn_kwargs: Any) -> dict[str, Any]:
     return dict(fn_kwargs or {})
 
 
-def check_is_callable(fn: Any) -> None:
-    if not callable(fn):
-        raise FunctionError(
-            f"the function comes first, then the dataset, but the first argument is a {type(fn).__name__}."
-        )
-    if isinstance(fn, type) or inspect.iscoroutinefunction(fn):
-        raise FunctionError(
-            "a class or an `async def` cannot be mapped. Give an instance, or a plain function."
-        )
+def _called(fn: Any) -> Any:
+    """What runs when `fn`, or an instance of it, is called."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    if isinstance(fn, type):
+        return next((vars(base)["__call__"] for base in fn.__mro__ if "__call__" in vars(base)), None)
+    return fn if inspect.isroutine(fn) else type(fn).__call__
+
+
+def is_async(fn: Any) -> bool:
+    called = _called(fn)
+    # A plain decorator around an `async def` still returns its coroutine.
+    candidates = (called, inspect.unwrap(called)) if called else ()
+    return any(inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one) for one in candidates)
 
 
 def check_signature(payload: Payload, computation: Computation) -> None:
@@ -149,6 +166,17 @@ def check_signature(payload: Payload, computation: Computation) -> None:
         *["its index"] * computation.with_indices,
         *["the rank"] * computation.with_rank,
     ]
+    if not isinstance(fn, type):
+        _check_binds(name_of(fn), fn, arguments, kwargs)
+    elif (call := _called(fn)) is None:
+        raise FunctionError(f"the class {fn.__name__} has no __call__ method to give rows to.")
+    else:
+        _check_binds(fn.__name__, fn, [], kwargs)
+        if inspect.isfunction(call):
+            _check_binds(f"{fn.__name__}.__call__", call, ["self", *arguments], {})
+
+
+def _check_binds(name: str, fn: Any, arguments: list[str], kwargs: dict[str, Any]) -> None:
     try:
         signature = inspect.signature(fn, follow_wrapped=False)
     except (TypeError, ValueError):
@@ -156,9 +184,9 @@ def check_signature(payload: Payload, computation: Computation) -> None:
     try:
         signature.bind(*arguments, **kwargs)
     except TypeError as error:
-        given = ", ".join([*arguments, *(f"{name}=..." for name in kwargs)])
+        given = ", ".join([*arguments, *(f"{key}=..." for key in kwargs)])
         raise FunctionError(
-            f"{name_of(fn)} cannot be called with ({given}): {error}. "
+            f"{name} cannot be called with ({given}): {error}. "
             "Check input_columns, with_indices, with_rank and fn_kwargs."
         ) from None
 

@@ -6,107 +6,84 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..dataset.dataset import Dataset
 from ..dataset.loading import open_result
-from ..errors import CorruptDataError, FunctionError, InputError, OptionError, OutputError, warn
+from ..errors import CorruptDataError, InputError, OutputError, warn
 from ..progress.displays import choose_display
 from ..progress.meter import Meter
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
 from ..store import journal
-from ..store.documents import Job, Manifest, StoredJob, read_document
+from ..store.documents import Manifest, StoredJob, read_document
 from ..store.files import writing_to
 from ..store.folder import Folder, check_is_ours
 from ..store.health import find_damage
 from ..store.layout import Layout
 from ..store.lock import clear_stale, exclusive
-from ..task.spec import Payload
 from ..text import count_text, printable
-from ..workers.shipping.digest import Unhashable, digest
-from ..workers.shipping.pack import Shipment, pack
-from ..workers.supervisor import WorkerSpec
-from .cache import folder_for
-from .fingerprint import PYTHON, identify, named_values, why_unhashable
+from ..workers.shipping.pack import Shipment
+from .cache import folder_for, relatives_of
+from .calls import Request
+from .function import PYTHON
 from .interrupts import StopRequest
-from .options import Computation, Execution, checked
+from .options import Execution, checked
 from .runtime import Code, Runtime
 from .takeover import AnotherJob, finished_result, resumable, stored_answer, take_over
-from .work import TASK_MODULES, Work
-
-_SLOW_IMPORTS = ("pandas", "pyarrow.compute", "pyarrow.parquet", "numpy.random", "PIL.Image")
-
-
-@dataclass(frozen=True)
-class Request:
-    payload: Payload
-    source: Source
-    computation: Computation
-    declared: bytes
-    execution: Execution
-    output: Path | None
+from .work import Work
 
 
 def run(request: Request, runtime: Runtime, stop: StopRequest) -> Dataset:
-    execution = request.execution
-    if execution.timeout is not None and not runtime.config.workers:
-        raise OptionError("timeout needs a worker process to kill, so it cannot be used with workers=0.")
-    if execution.if_changed == "keep" and request.output is None:
-        raise OptionError("if_changed='keep' needs the job whose rows to keep: pass output=error.path.")
-    request.source.check()
-    job = identify(request.payload, request.source, request.computation, request.declared)
-    meter = Meter(execution.desc or job.name, choose_display(runtime.config.progress))
+    job, execution, cache_dir = request.job, request.execution, runtime.config.cache_dir
+    label = (execution.desc or job.name) + (f" ({request.split})" if request.split else "")
+    meter = Meter(label, choose_display(runtime.config.progress))
     while True:
-        layout = Layout(request.output or folder_for(job, runtime.config.cache_dir))
+        layout = Layout(request.output or folder_for(job, cache_dir))
         try:
             with writing_to(layout.root):
-                return _deliver(layout, _run_in(layout, job, request, runtime, meter, stop), execution)
+                return _deliver(layout, _run_in(layout, request, runtime, meter, stop), execution)
         except AnotherJob:
             # In the cache, another process took the folder first, and the next choice will differ.
-            if request.output is not None or folder_for(job, runtime.config.cache_dir) == layout.root:
+            if request.output is not None or folder_for(job, cache_dir) == layout.root:
                 raise
 
 
-def _run_in(
-    layout: Layout, job: Job, request: Request, runtime: Runtime, meter: Meter, stop: StopRequest
-) -> Manifest:
+def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, stop: StopRequest) -> Manifest:
     execution = request.execution
     _check_not_input(layout.root, request.source)
-    if manifest := _reuse(layout, job, execution, meter):
+    if manifest := _reuse(layout, request, meter):
         clear_stale(layout)
         return manifest
     check_is_ours(layout)
-    shipment = _ship(request.payload, job, is_needed=bool(runtime.config.workers))
+    shipment = request.function.shipment()
     with _locked(layout, runtime, meter, stop) as folder:
-        if manifest := _reuse(layout, job, execution, meter):
+        if manifest := _reuse(layout, request, meter):
             return manifest
-        stored, records = take_over(folder, _describe(job, request, shipment), execution)
+        relatives = [layout] if request.output else relatives_of(request.job, runtime.config.cache_dir)
+        stored, records = take_over(
+            folder, _describe(request, shipment), execution, relatives, request.split is not None
+        )
         if shipment is not None:
             folder.store_function(shipment.chunks)
-        spec = _worker_spec(layout, stored, execution, runtime, shipment.classes if shipment else ())
+        code = Code(stored, shipment.classes if shipment else (), request.function.payload)
         del shipment  # It may be a model's worth of bytes.
-        code = Code(spec, request.payload, runs_inline=not runtime.config.workers)
         source = request.source.on_disk(layout.inputs)
-        return Work(stored.job, source, code, execution, folder, runtime, meter, stop).finish(records)
+        return Work(source, code, execution, folder, runtime, meter, stop).finish(records)
 
 
 def resume(root: Path, runtime: Runtime, stop: StopRequest) -> Dataset:
     layout = Layout(root)
     if not is_result(root):
         raise InputError(f"{root} holds no job. Give the `output` of one, or the `path` of its MapError.")
-    display = choose_display(runtime.config.progress)
     with writing_to(root):
         if layout.job.exists() or layout.publication.exists():
-            with _locked(layout, runtime, Meter("resume", display), stop) as folder:
+            with _locked(
+                layout, runtime, Meter("resume", choose_display(runtime.config.progress)), stop
+            ) as folder:
                 if stored := read_document(StoredJob, layout.job):
-                    execution = checked(Execution, stored.settings)
-                    meter = Meter(execution.desc or stored.job.name, display)
-                    return _deliver(
-                        layout, _go_on(folder, stored, execution, runtime, meter, stop), execution
-                    )
+                    return _go_on(folder, stored, runtime, stop)
         manifest = finished_result(layout)
         if manifest is None or find_damage(layout, manifest.segments, layout.manifest):
             problem = "no job has begun" if manifest is None else "the result is damaged"
@@ -116,10 +93,8 @@ def resume(root: Path, runtime: Runtime, stop: StopRequest) -> Dataset:
     return open_result(root, manifest)
 
 
-def _go_on(
-    folder: Folder, stored: StoredJob, execution: Execution, runtime: Runtime, meter: Meter, stop: StopRequest
-) -> Manifest:
-    layout = folder.layout
+def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopRequest) -> Dataset:
+    layout, execution = folder.layout, checked(Execution, stored.settings)
     if not os.access(layout.function, os.R_OK):
         raise CorruptDataError(
             f"the function of the job in {layout.root} was not stored, or is another user's. "
@@ -131,13 +106,14 @@ def _go_on(
         )
     source = restore(stored.job.input.source, layout.inputs, runtime.config)
     records = resumable(folder, journal.read(layout.journal), execution)
-    # Always in a worker: stored code would overwrite the caller's own modules.
-    code = Code(_worker_spec(layout, stored, execution, runtime, (), is_resumed=True))
-    return Work(stored.job, source, code, execution, folder, runtime, meter, stop).finish(records)
+    meter = Meter(execution.desc or stored.job.name, choose_display(runtime.config.progress))
+    return _deliver(
+        layout, Work(source, Code(stored), execution, folder, runtime, meter, stop).finish(records), execution
+    )
 
 
-def _reuse(layout: Layout, job: Job, execution: Execution, meter: Meter) -> Manifest | None:
-    if manifest := stored_answer(layout, job, execution):
+def _reuse(layout: Layout, request: Request, meter: Meter) -> Manifest | None:
+    if manifest := stored_answer(layout, request.job, request.execution):
         meter.say(f"already computed; using the cached {count_text(manifest.rows, 'row')} in {layout.root}")
     return manifest
 
@@ -165,75 +141,25 @@ def _check_not_input(root: Path, source: Source) -> None:
         )
 
 
-def _ship(payload: Payload, job: Job, *, is_needed: bool) -> Shipment | None:
-    shipment = None
-    try:
-        shipment = pack(tuple(payload))
-    except Exception as error:
-        if is_needed:
-            raise FunctionError(
-                f"{job.name} cannot be sent to a worker: {_culprit(payload) or error}. Create that object inside "
-                "the function (functools.cache keeps it for the worker's life), or use workers=0."
-            ) from error
-    if reason := why_unhashable(job):
-        warn(
-            f"{job.name} cannot be fingerprinted ({reason}), so this job will not be found again to resume "
-            "or reuse. Pass version='1' to stand in for the function."
-        )
-    if shipment and shipment.copies_generator and is_needed:
-        warn(
-            f"{job.name} captures a random generator. Every worker starts from the same copy of it, and draws "
-            "the same numbers. Create it inside the function, or use the global one."
-        )
-    return shipment
-
-
-def _culprit(payload: Payload) -> str | None:
-    try:
-        digest(named_values(payload))
-    except Unhashable as error:
-        return str(error)
-    return None
-
-
-def _describe(job: Job, request: Request, shipment: Shipment | None) -> StoredJob:
-    format_modules = {"torch": ("torch",), "pandas": ("pandas",)}.get(request.computation.format, ())
+def _describe(request: Request, shipment: Shipment | None) -> StoredJob:
+    format = request.job.fingerprint.options.get("format")
     return StoredJob(
-        job=job,
+        job=request.job,
         settings=request.execution.model_dump(exclude={"cache", "if_changed"}, exclude_defaults=True),
         python=PYTHON,
         working_folder=os.getcwd(),
         import_path=tuple(map(os.path.abspath, sys.path)),
-        modules=(*format_modules, *(shipment.installed_modules if shipment else ())),
-    )
-
-
-def _worker_spec(
-    layout: Layout,
-    stored: StoredJob,
-    execution: Execution,
-    runtime: Runtime,
-    classes: tuple[type, ...],
-    is_resumed: bool = False,
-) -> WorkerSpec:
-    limit = runtime.config.memory_limit
-    return WorkerSpec(
-        start_method=runtime.config.start_method,
-        preload=(*TASK_MODULES, *stored.modules),
-        preload_once_used=_SLOW_IMPORTS,
-        payload_path=str(layout.function),
-        shipped_classes=classes,
-        import_path=stored.import_path if is_resumed else (),
-        working_folder=stored.working_folder,
-        memory_limit_bytes=None if limit == "auto" else int(limit),
-        timeout_seconds=execution.timeout,
+        modules=(
+            *[str(format)] * (format in ("torch", "pandas")),
+            *(shipment.installed_modules if shipment else ()),
+        ),
     )
 
 
 def _deliver(layout: Layout, manifest: Manifest, execution: Execution) -> Dataset:
     if failures := manifest.failures:
         warn(
-            f"{count_text(len(failures), 'row')} failed and were left out; see the result's .failures. "
-            f"The first is row {failures[0].row}: {printable(failures[0].message)}"
+            f"{count_text(len(failures), 'row')} failed and {'was' if len(failures) == 1 else 'were'} left out; "
+            f"see the result's .failures. The first is row {failures[0].row}: {printable(failures[0].message)}"
         )
     return open_result(layout.root, manifest, execution.result_format)

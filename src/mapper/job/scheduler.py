@@ -5,11 +5,12 @@ Every row is in exactly one of: a gap (to do), a running task, done, or given up
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -42,6 +43,10 @@ class Policy:
     on_error: str = "raise"
     max_errors: int | None = None
     retries: int = 0
+    min_rows: int = 1
+    """For automatic shards, where there is enough work: an async function needs rows to overlap."""
+    edges: Sequence[int] = ()
+    """Rows, in order and on the grid, that no shard may cross."""
 
 
 @dataclass(frozen=True)
@@ -191,7 +196,10 @@ class Scheduler:
         wanted = self._next_size()
         gap, is_suspect = heapq.heappop(self._gaps)
         self._gap_rows -= gap.rows
-        span = gap if is_suspect else Span(gap.start, min(gap.start + wanted, gap.stop))
+        edge = self.policy.edges[
+            (next_edge := bisect.bisect_right(self.policy.edges, gap.start)) : next_edge + 1
+        ]
+        span = gap if is_suspect else Span(gap.start, min(gap.start + wanted, gap.stop, *edge))
         self._queue(Span(span.stop, gap.stop))
         task_id, self._next_task_id = self._next_task_id, self._next_task_id + 1
         self._running[task_id] = _Running(span)
@@ -206,8 +214,9 @@ class Scheduler:
             # Half an even share leaves work to even out the end, however the cost of rows varies.
             rows = self._gap_rows / (2 * self._concurrency)
             if (pace := self._rows_a_second) is not None:
-                even_share = self._gap_rows / (self._concurrency - len(self._running))
-                rows = min(max(rows, pace * MIN_SHARD_SECONDS), pace * TARGET_SHARD_SECONDS, even_share)
+                rows = min(max(rows, pace * MIN_SHARD_SECONDS), pace * TARGET_SHARD_SECONDS)
+            even_share = self._gap_rows / (self._concurrency - len(self._running))
+            rows = min(max(rows, self.policy.min_rows), even_share)
         return max(1, math.ceil(rows / self.policy.grid)) * self.policy.grid
 
     def _batch_at(self, row: int, within: Span) -> Span:
@@ -303,7 +312,7 @@ class Scheduler:
             task.last_move = (position, status.seconds)
         else:
             task.seconds_a_row = max(task.seconds_a_row, (status.seconds - last_seconds) / self.policy.grid)
-        rows_left = task.span.stop - self._batch_at(position, task.span).stop
+        rows_left = task.span.stop - self._batch_at(position, task.span).stop - (self.policy.min_rows - 1)
         return rows_left * task.seconds_a_row if status.seconds >= MIN_SECONDS_BEFORE_SPLIT else 0.0
 
     def check(self) -> None:

@@ -11,7 +11,7 @@ from ..sources.source import Source
 from ..store.committer import Commit
 from ..store.journal import Record
 from ..task.shard import ShardLimits
-from ..task.spec import CallSpec, ErrorPolicy, TaskResult, Written
+from ..task.spec import AsyncPolicy, CallSpec, ErrorPolicy, TaskResult, Written
 from ..task.tasks import Destination, MapTask, RewriteTask
 from ..values.kinds import schema_to_bytes
 from ..values.tables import SchemaRules
@@ -32,7 +32,9 @@ class MapStage(Stage):
         policy: Policy,
         ledger: Ledger,
         destination: Destination,
+        async_policy: AsyncPolicy | None,
     ) -> None:
+        self._async_policy = async_policy
         self.scheduler = Scheduler.over(ledger.gaps(source.rows), policy, skipped=len(ledger.failures))
         self.cause: tuple[int, PackedError] | None = None
         """The lowest row that raised, and its exception."""
@@ -44,12 +46,17 @@ class MapStage(Stage):
 
     def task(self, run: Run) -> MapTask:
         policy = self.scheduler.policy
-        errors = ErrorPolicy(
-            policy.on_error == "skip", policy.retries, run.max_skipped, dict(run.fatal_calls)
-        )
+        retries = 0 if self._async_policy else policy.retries  # An async call is tried again where it runs.
+        errors = ErrorPolicy(policy.on_error == "skip", retries, run.max_skipped, dict(run.fatal_calls))
         limits = AUTO_SHARD_LIMITS if policy.shard_size is None else ShardLimits()
         return MapTask(
-            run.span.start, self._source.window(*run.span), self._spec, errors, limits, self._destination
+            run.span.start,
+            self._source.window(*run.span),
+            self._spec,
+            errors,
+            limits,
+            self._destination,
+            self._async_policy,
         )
 
     def accept(self, task_id: int, span: Span, result: TaskResult) -> TaskEnded:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ..errors import OutputError
+from ..errors import CorruptDataError, OutputError
 from ..store import journal
 from ..store.documents import ForeignDocument, Job, Manifest, StoredJob, read_document
 from ..store.folder import Folder
@@ -15,6 +17,7 @@ from ..store.journal import Record
 from ..store.layout import Layout
 from .fingerprint import can_adopt, differences
 from .options import Execution
+from .salvage import differs_only_in_files, moved, still_valid
 
 
 class AnotherJob(OutputError):
@@ -43,7 +46,9 @@ def stored_answer(layout: Layout, job: Job, execution: Execution) -> Manifest | 
     return None if find_damage(layout, manifest.segments, layout.manifest) else manifest
 
 
-def take_over(folder: Folder, stored: StoredJob, execution: Execution) -> tuple[StoredJob, list[Record]]:
+def take_over(
+    folder: Folder, stored: StoredJob, execution: Execution, relatives: Sequence[Layout], is_split: bool
+) -> tuple[StoredJob, list[Record]]:
     """Make the folder hold this job in progress. Returns the job as stored, and the segments that it has."""
     layout, job = folder.layout, stored.job
     finished, pending = finished_result(layout), read_document(StoredJob, layout.job)
@@ -69,14 +74,46 @@ def take_over(folder: Folder, stored: StoredJob, execution: Execution) -> tuple[
     elif finished and not is_repeat and not is_restarting:
         _check_may_keep(layout.root, finished.job, job, execution)
         inherited = _usable(layout, _records_of(finished), layout.manifest, retries_skipped=True)
-        if len(inherited) == len(finished.segments):
+        # Among splits, the fix may be for another one.
+        if len(inherited) == len(finished.segments) and not is_split:
             raise OutputError(
                 f"{layout.root} has no failed or unfinished rows, so if_changed='keep' would never run the "
                 "new function. Pass if_changed='restart' to compute it again, or load the folder as it is."
             )
+    elif execution.cache:
+        inherited = _salvage(folder, job, execution, relatives)
     folder.start_over(stored, inherited)
     folder.sweep(inherited)
     return stored, inherited
+
+
+def _salvage(folder: Folder, job: Job, execution: Execution, relatives: Sequence[Layout]) -> list[Record]:
+    """Bring in what the most useful of these jobs computed from files that the input still has."""
+    offers = [
+        (layout, listed_in, still_valid(old, read(), job))
+        for layout in relatives
+        for old, listed_in, read in _jobs_in(layout)
+        if differs_only_in_files(old, job)
+    ]
+    if not offers:
+        return []
+    layout, listed_in, valid = max(
+        offers, key=lambda offer: sum(one.segment.stop - one.segment.start for one, _ in offer[2])
+    )
+    records = [moved(record, shift) for record, shift in valid]
+    retries_skipped = not execution.accepts_skipped(sum(len(record.failures) for record in records))
+    brought = [
+        folder.bring_in(record, layout) for record in _usable(layout, records, listed_in, retries_skipped)
+    ]
+    return sorted(filter(None, brought), key=lambda record: record.segment.start)
+
+
+def _jobs_in(layout: Layout) -> Iterator[tuple[Job, Path, Callable[[], list[Record]]]]:
+    with contextlib.suppress(CorruptDataError):
+        if finished := read_document(Manifest, layout.manifest):
+            yield finished.job, layout.manifest, functools.partial(_records_of, finished)
+        if pending := read_document(StoredJob, layout.job):
+            yield pending.job, layout.journal, functools.partial(journal.read, layout.journal)
 
 
 def resumable(
@@ -113,7 +150,6 @@ def _records_of(manifest: Manifest) -> list[Record]:
                 failures[bisect.bisect_left(rows, segment.start) : bisect.bisect_left(rows, segment.stop)]
             ),
             schemas=(manifest.arrow_schema,) if segment.parts else (),
-            facts=manifest.facts,
         )
         for segment in manifest.segments
     ]
@@ -126,11 +162,14 @@ def _on_grid_of(old: Job, stored: StoredJob) -> StoredJob:
 
 def _check_may_keep(root: Path, old: Job, new: Job, execution: Execution) -> None:
     changes = "; ".join(differences(old, new))
-    can_keep = old.input.digest == new.input.digest and old.grid == new.grid
+    kinds = {job.fingerprint.options.get("kind") for job in (old, new)}
+    can_keep = old.input.digest == new.input.digest and old.grid == new.grid and len(kinds) == 1
     if execution.if_changed == "keep" and can_keep:
         return
     if execution.if_changed == "keep":
-        advice = "if_changed='keep' needs the same input and batch size. Pass if_changed='restart' instead"
+        advice = (
+            "if_changed='keep' needs the same input, method and batch size. Pass if_changed='restart' instead"
+        )
     else:
         keep = ", if_changed='keep' to keep its finished rows after a bug fix" * can_keep
         advice = f"Pass if_changed='restart' to replace it{keep}, or choose another output"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import uuid
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -12,32 +13,31 @@ from ..errors import Failure, MapError, OutputError, SchemaError, warn
 from ..progress.meter import Meter
 from ..sources.source import Source
 from ..store.committer import Committer
-from ..store.documents import Job, Manifest, StopReport
+from ..store.documents import Manifest, StopReport
 from ..store.folder import Folder
 from ..store.journal import Record
+from ..task.spec import AsyncPolicy
 from ..task.tasks import Destination, written_by
 from ..text import count_text, printable
-from ..values.kinds import schema_from_bytes, schema_to_bytes
-from ..values.tables import SchemaRules
+from ..values.kinds import schema_to_bytes
 from ..workers.exceptions import summarise
 from ..workers.protocol import Executor
-from ..workers.supervisor import WorkerSpec
 from .coordinator import Coordinator, Stage
 from .interrupts import StopRequest, deferring_ctrl_c
 from .ledger import Ledger
 from .options import Computation, Execution
 from .runtime import Code, Runtime
+from .salvage import file_edges
 from .scheduler import Policy, Span
 from .stages import MapStage, RewriteStage
 from .takeover import finished_result
 
-TASK_MODULES = ("mapper.task.tasks",)
+ASYNC_ROUNDS_A_SHARD = 4
 MAX_PASSES = 3
 
 
 @dataclasses.dataclass
 class Work:
-    job: Job
     source: Source
     code: Code
     execution: Execution
@@ -47,12 +47,13 @@ class Work:
     stop: StopRequest
 
     def __post_init__(self) -> None:
-        computation = Computation(**self.job.fingerprint.options)
+        job = self.job = self.code.stored.job
+        computation = Computation(**job.fingerprint.options)
+        uses_torch = any(name.partition(".")[0] == "torch" for name in self.code.stored.modules)
         self._root = self.folder.layout.root
-        self._spec = computation.call_spec(self.job.grid, self.job.fingerprint.declared)
-        self._rules = SchemaRules(
-            self.source.schema, schema_from_bytes(self._spec.declared), self._spec.remove_columns
-        )
+        self._is_async = computation.is_async
+        self._spec = computation.call_spec(job.grid, job.fingerprint.declared, uses_torch)
+        self._rules = self._spec.rules(self.source.schema)
         self._destination = Destination(self._root, self.folder.durable)
 
     def finish(self, records: list[Record]) -> Manifest:
@@ -92,29 +93,42 @@ class Work:
                 return schema
         raise OutputError(f"shards in {self._root} are damaged as soon as they are written. Check the disk.")
 
-    def _map(self) -> None:
-        config, execution = self.runtime.config, self.execution
-        shard_size = None if config.shard_size == "auto" else config.shard_size
-        max_errors = None if execution.on_error == "raise" else execution.max_errors
+    def _policies(self) -> tuple[Policy, AsyncPolicy | None]:
+        config, execution, workers = self.runtime.config, self.execution, self.runtime.workers
+        async_policy = None
+        if self._is_async:
+            workers = min(workers, execution.concurrency)
+            async_policy = AsyncPolicy(execution.concurrency // workers, execution.timeout, execution.retries)
         policy = Policy(
-            self.runtime.workers, self.job.grid, shard_size, execution.on_error, max_errors, execution.retries
+            workers=workers,
+            grid=self.job.grid,
+            shard_size=None if config.shard_size == "auto" else config.shard_size,
+            on_error=execution.on_error,
+            max_errors=None if execution.on_error == "raise" else execution.max_errors,
+            retries=execution.retries,
+            min_rows=async_policy.concurrency * self.job.grid * ASYNC_ROUNDS_A_SHARD if async_policy else 1,
+            edges=file_edges(self.job),
         )
-        stage = MapStage(self.source, self._spec, self._rules, policy, self._ledger, self._destination)
-        self._run(stage, self.code)
+        return policy, async_policy
+
+    def _map(self) -> None:
+        policy, async_policy = self._policies()
+        stage = MapStage(
+            self.source, self._spec, self._rules, policy, self._ledger, self._destination, async_policy
+        )
+        timeout = async_policy.patience_seconds if async_policy else self.execution.timeout
+        self._run(stage, self.folder.layout.function, timeout)
         if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
             failures = sorted(
                 [*stage.scheduler.failures, *self._ledger.failures], key=lambda failure: failure.row
             )
             is_first = stage.cause is not None and stage.cause[0] == failures[0].row
-            cause = (
-                stage.cause[1].unpack(self.code.spec.shipped_classes) if stage.cause and is_first else None
-            )
+            cause = stage.cause[1].unpack(self.code.shipped_classes) if stage.cause and is_first else None
             raise self._map_error(failures, stage.scheduler.has_too_many_errors) from cause
 
     def _rewrite(self, records: list[Record], schema: pa.Schema) -> list[SchemaError]:
         stage = RewriteStage(records, schema, self.runtime.workers, self._ledger, self._destination)
-        spec = WorkerSpec(self.code.spec.start_method, TASK_MODULES, import_path=self.code.spec.import_path)
-        self._run(stage, Code(spec, runs_inline=self.code.runs_inline))
+        self._run(stage, None, None)
         for failure in stage.scheduler.failures:
             raise OutputError(
                 f"the shard at row {records[failure.row].segment.start} of {self._root} could not be rewritten "
@@ -122,7 +136,7 @@ class Work:
             )
         return stage.refusals
 
-    def _run(self, stage: Stage, code: Code) -> None:
+    def _run(self, stage: Stage, function_path: Path | None, timeout: float | None) -> None:
         if stage.scheduler.is_over:
             return
 
@@ -131,8 +145,8 @@ class Work:
                 self._report(stage, executor)
             return self.stop.reason is not None
 
-        with contextlib.nullcontext() if code.runs_inline else deferring_ctrl_c(self.stop):
-            executor = self.runtime.executor(code, self.meter.display, tick)
+        with contextlib.nullcontext() if self.runtime.runs_inline(self.code) else deferring_ctrl_c(self.stop):
+            executor = self.runtime.executor(self.code, function_path, timeout, self.meter.display, tick)
             with contextlib.closing(executor):
                 Coordinator(stage, executor, self._ledger, self._root, self.stop).run(tick)
 
@@ -173,7 +187,6 @@ class Work:
             id=uuid.uuid4().hex,
             job=self.job,
             arrow_schema=schema_to_bytes(schema),
-            facts=ledger.facts.to_json(),
             failures=tuple(ledger.failures),
             segments=tuple(record.segment for record in ledger.records),
         )
@@ -201,7 +214,8 @@ class Work:
         if done:
             lines.append(
                 "To keep them after fixing the function: "
-                f'pool.map(fn, dataset, output={str(self._root)!r}, if_changed="keep")'
+                f"pool.{self._spec.kind}(fn, {'combine, ' * (self._spec.kind == 'reduce')}dataset, "
+                f'output={str(self._root)!r}, if_changed="keep")'
             )
         return MapError("\n".join(lines), self._root, failures)
 

@@ -13,7 +13,6 @@ import xxhash
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError, model_validator
 
 from ..errors import CorruptDataError, Failure
-from ..values.facts import Facts
 from ..values.kinds import schema_from_bytes
 from .layout import SHARD_NAME
 from .segments import Checksum, Segment
@@ -52,6 +51,7 @@ class Fingerprint(Model):
 class Input(Model):
     rows: int
     digest: str
+    schema_digest: str
     source: dict[str, Any]
 
 
@@ -100,7 +100,6 @@ class Manifest(Document):
     id: str
     job: Job
     arrow_schema: Base64
-    facts: dict[str, Any]
     failures: tuple[Failure, ...]
     segments: tuple[Segment, ...]
 
@@ -116,8 +115,7 @@ class Manifest(Document):
     def _check(self) -> Manifest:
         try:
             columns = tuple(schema_from_bytes(self.arrow_schema).names)
-            Facts.from_json(self.facts)
-        except (pa.ArrowException, OSError, TypeError, AttributeError) as error:
+        except (pa.ArrowException, OSError) as error:
             raise ValueError(f"its schema is unreadable ({error})") from None
         reached = 0
         for segment in self.segments:

@@ -6,8 +6,10 @@ A crash between any two steps here leaves a folder that the next writer can take
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import re
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from .converted import FILE_NAME
 from .documents import Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
 from .files import PRIVATE, replacing, sync
 from .journal import Record
-from .layout import SHARD_NAME, UNCOMMITTED_SUFFIX, WORK_NAME, Layout
+from .layout import SHARD_NAME, UNCOMMITTED_SUFFIX, WORK_NAME, Layout, shard_names
 
 _STAGED_NAME = re.compile(
     rf"(?:{SHARD_NAME.pattern}|[0-9a-f]{{32}}\.(?:arrows|indices)|{re.escape(FILE_NAME)})(?:{re.escape(UNCOMMITTED_SUFFIX)})?"
@@ -52,7 +54,8 @@ class Folder:
     def start_over(self, stored: StoredJob, inherited: Sequence[Record]) -> None:
         """Drop any job in progress and begin `stored`, with segments taken over from the finished result."""
         self._remove([self.layout.function, self.layout.job])
-        self._sync(self.layout.work)
+        self.layout.staging.mkdir(exist_ok=True)
+        self._sync(self.layout.staging, self.layout.work)
         self.replace_journal(inherited)
         self.carry_on(stored)
         self._sync(self.layout.root, self.layout.root.parent)
@@ -78,6 +81,22 @@ class Folder:
         self._remove([self.layout.stop_report])
         kept = {part.path for record in keep for part in record.segment.parts}
         self._remove(path for path in _own_files(self.layout.staging) if path.name not in kept)
+
+    def bring_in(self, record: Record, origin: Layout) -> Record | None:
+        """Stage another job's segment under new names. None if its files have gone meanwhile."""
+        self.layout.staging.mkdir(exist_ok=True)
+        parts = []
+        for part, name in zip(record.segment.parts, shard_names(record.segment.start), strict=False):
+            source, target = origin.locate(part.path), self.layout.staging / name
+            try:
+                os.link(source, target)  # Shards never change, so two results can share one.
+            except FileNotFoundError:
+                return None
+            except OSError:
+                shutil.copyfile(source, target)
+                self._sync(target)
+            parts.append(dataclasses.replace(part, path=name))
+        return record.model_copy(update={"segment": dataclasses.replace(record.segment, parts=tuple(parts))})
 
     def note_stop(self, report: StopReport) -> None:
         self._remove(path for path in _own_files(self.layout.staging) if path.suffix == UNCOMMITTED_SUFFIX)

@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from ..errors import Failure
 from .documents import Base64, Model, check_segment
@@ -20,8 +19,6 @@ class Record(Model):
     failures: tuple[Failure, ...] = ()
     schemas: tuple[Base64, ...] = ()
     """The different schemas of its parts."""
-    facts: dict[str, Any]
-    """True of at least these rows."""
 
 
 def encode(records: Iterable[Record]) -> bytes:

@@ -32,6 +32,8 @@ class Segment:
     fingerprint: str
     durable: bool
     parts: tuple[Part, ...]
+    facts: str
+    """What its rows showed about each column, packed."""
 
     @property
     def size(self) -> int:

@@ -78,12 +78,23 @@ class ShardWriter:
             self.parts.append(self._file.close())
             self._file = None
 
+    def savepoint(self) -> int:
+        """Ends the present file, so that all that follows can be taken back."""
+        self.close()
+        return len(self.parts)
+
     def discard(self) -> None:
         """Give the space back at once: a full disk is the likeliest reason to be here."""
-        names = [part.path for part in self.parts]
+        self.roll_back(0)
+
+    def roll_back(self, savepoint: int) -> None:
+        names = [part.path for part in self.parts[savepoint:]]
+        del self.parts[savepoint:]
+        self._pending, self._pending_bytes = [], 0
         if self._file is not None:
             names.append(self._file.name)
             self._file.abandon()
+            self._file = None
         for name in names:
             with contextlib.suppress(OSError):
                 (self._folder / (name + UNCOMMITTED_SUFFIX)).unlink()

@@ -44,7 +44,7 @@ class Batch(ABC):
         if pandas is not None and isinstance(returned, pandas.DataFrame):
             return self._columns(self._from_frame(returned)), False
         if returned is not None and not isinstance(returned, Mapping):
-            raise wrong_return(returned, batched=True)
+            raise wrong_return(returned, "a dict of columns, an Arrow table, a DataFrame or None")
         untouched = {name: DELETED if name in self._removed else KEEP for name in self._fields}
         return self._columns({**untouched, **self._updates(returned)}), True
 

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+import functools
+import itertools
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from ..errors import SchemaError
 from ..sources.source import Source
-from ..values.columns import ArrowColumn, Column
+from ..values.columns import ArrowColumn, Column, PythonColumn
 from ..values.facts import INPUT
 from ..values.place import Unstorable
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, TableBuilder, UnstorableRow
 from ..workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION, Call
-from .batch_formats import batch_class
-from .calling import bind
+from .batch_formats import Batch, batch_class
+from .by_row_kinds import kept_columns
+from .calling import bind, wrong_return
 from .shard import RowFailed, Shard, is_rows_fault
-from .spec import CallSpec
+from .spec import PARTIAL_COLUMN, AsyncPolicy, CallSpec
+
+if TYPE_CHECKING:
+    from .lookahead import Lookahead
 
 
 class BatchRunner:
@@ -27,14 +35,59 @@ class BatchRunner:
         self._shard = shard
         self._fields = shard.builder.rules.source_fields
         self._call = bind(spec, shard.context)
+        self._lookahead: Lookahead | None = None
+        self._is_first_try = True
 
-    def run(self, source: Source) -> None:
+    def run(self, source: Source, async_policy: AsyncPolicy | None) -> None:
+        batches = self._batches(source)
+        with contextlib.ExitStack() as cleanup:
+            if async_policy is not None:
+                from .lookahead import Lookahead, Unit
+
+                batches, ahead = itertools.tee(batches)
+                fatal = self._shard.policy.fatal_calls
+                live = ((table, rows) for table, rows in ahead if _call_on(rows) not in fatal)
+                units = (Unit(rows[0], functools.partial(self._start, table, rows)) for table, rows in live)
+                self._lookahead = cleanup.enter_context(contextlib.closing(Lookahead(units, async_policy)))
+                self._shard.drain = self._lookahead.drain
+            for table, rows in batches:
+                self._is_first_try = _call_on(rows) not in self._shard.policy.fatal_calls
+                self._run_batch(table, rows)
+                if not self._shard.advance(rows.stop):
+                    return
+
+    def _batches(self, source: Source) -> Iterator[tuple[pa.Table, range]]:
         first_row = self._shard.start
         for start in range(0, source.rows, self._spec.batch_size):
             stop = min(start + self._spec.batch_size, source.rows)
-            self._run_batch(source.table(start, stop), range(first_row + start, first_row + stop))
-            if not self._shard.advance(first_row + stop):
-                return
+            yield source.table(start, stop), range(first_row + start, first_row + stop)
+
+    def _start(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
+        batch = batch_class(self._spec.format)(table, self._fields, self._spec)
+        return batch, self._call(batch.argument, *([list(rows)] if self._spec.needs_indices else []))
+
+    def _result(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
+        if self._lookahead is None:
+            return self._start(table, rows)
+        from .lookahead import Unit
+
+        is_first_try, self._is_first_try = self._is_first_try, False
+        if is_first_try:
+            return self._lookahead.take(rows[0])
+        return self._lookahead.run_now(Unit(rows[0], functools.partial(self._start, table, rows)))
+
+    def _output(self, table: pa.Table, rows: Sequence[int], batch: Batch, returned: Any) -> Rows:
+        form, is_merged = RETURNED_VALUE, True
+        if self._spec.kind == "filter":
+            columns = kept_columns(table, _mask(returned, len(rows)), self._fields)
+        elif self._spec.kind == "reduce":
+            columns, is_merged = {PARTIAL_COLUMN: PythonColumn([_pickled(returned)])}, False
+        else:
+            columns, is_merged = batch.outcome(returned)
+            form = RETURNED_NONE if returned is None else RETURNED_VALUE
+        count = max(map(len, columns.values()), default=0)
+        locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
+        return Rows(columns, count, locate, returns={form: rows[0]}, keeps_column_order=is_merged)
 
     def _run_batch(self, table: pa.Table, rows: range) -> None:
         try:
@@ -68,7 +121,7 @@ class BatchRunner:
             yield from self._bad_rows(half, half_rows, failure)
 
     def _attempt(self, table: pa.Table, rows: Sequence[int], *, keep: bool) -> None:
-        call = Call(rows[0], rows[-1] - rows[0] + 1, len(rows))
+        call = _call_on(rows)
         if failure := self._shard.policy.fatal_calls.get(call):
             raise RowFailed(failure)
         try:
@@ -86,10 +139,7 @@ class BatchRunner:
         while True:
             cell[EXTENT], cell[COUNT], cell[POSITION] = call.extent, call.size, call.position
             try:
-                batch = batch_class(self._spec.format)(table, self._fields, self._spec)
-                returned = self._call(batch.argument, *([list(rows)] if self._spec.with_indices else []))
-                columns, is_merged = batch.outcome(returned)
-                break
+                return self._output(table, rows, *self._result(table, rows))
             except (Unstorable, UnstorableRow) as error:
                 raise UnstorableRow(str(error)) from None
             except BaseException as error:
@@ -101,10 +151,37 @@ class BatchRunner:
             finally:
                 cell[POSITION] = BETWEEN_CALLS
             self._shard.back_off(attempts)
-        count = max(map(len, columns.values()), default=0)
-        locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
-        returns = {RETURNED_NONE if returned is None else RETURNED_VALUE: rows[0]}
-        return Rows(columns, count, locate, returns=returns, keeps_column_order=is_merged)
+
+
+def _call_on(rows: Sequence[int]) -> Call:
+    return Call(rows[0], rows[-1] - rows[0] + 1, len(rows))
+
+
+def _mask(returned: Any, count: int) -> list[bool]:
+    values = returned.to_pylist() if isinstance(returned, pa.Array | pa.ChunkedArray) else returned
+    values = values.tolist() if hasattr(values, "tolist") else values
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    if (
+        not is_list
+        or len(values := list(values)) != count
+        or any(isinstance(one, list | dict) for one in values)
+    ):
+        raise wrong_return(returned, f"True or False for each of the batch's {count} rows")
+    return [type(one).__name__ != "NAType" and bool(one) for one in values]
+
+
+def _pickled(partial: Any) -> bytes:
+    """By name where that can be done, so that the caller gets an instance of its own class."""
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+        return pickle.dumps(partial)
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(partial))
+    except Exception as error:
+        raise UnstorableRow(
+            f"the partial cannot be pickled: {error}. Return plain values or arrays."
+        ) from None
 
 
 def _check_lengths(columns: Mapping[str, Column], rows: Sequence[int]) -> None:
@@ -126,6 +203,7 @@ def _check_lengths(columns: Mapping[str, Column], rows: Sequence[int]) -> None:
 def _select(table: pa.Table, indices: list[int]) -> pa.Table:
     """By slices, which work for every type."""
     runs = [
-        [index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
+        [index for _, index in run]
+        for _, run in itertools.groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
     ]
     return pa.concat_tables([table.slice(run[0], len(run)) for run in runs])

@@ -1,10 +1,12 @@
-"""Call the function once a row. The loop in `_call_rows` is the hot path of the whole package."""
+"""Call the function once a row. The loop in `_call_each` is the hot path of the whole package."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,9 +22,9 @@ from ..values.facts import INPUT
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
 from ..workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION
 from .calling import bind, wrong_return
-from .row import DELETED, Row, UnreadColumn, updates_of
+from .row import DELETED, Row, UnreadColumn, become, new_row, updates_of
 from .shard import RowFailed, Shard, is_rows_fault
-from .spec import CallSpec
+from .spec import AsyncPolicy, CallSpec
 
 CHUNK_ROWS = 8192
 CHUNK_BYTES = 2 << 20
@@ -31,21 +33,21 @@ STEP_SECONDS = 0.05
 
 
 @dataclass
-class _Chunk:
+class Chunk:
     batch: pa.RecordBatch
     first_row: int
     columns: dict[str, UnreadColumn]
 
 
 @dataclass
-class _Step:
+class Step:
     """The outcome of calls on consecutive rows of a chunk, from index `begin`."""
 
     begin: int
-    updates: list[dict[Any, Any]] = field(default_factory=list)
+    outcomes: list[Any] = field(default_factory=list)
     returned_none: set[int] = field(default_factory=set)
     error: BaseException | None = None
-    """Raised by the row after the last of `updates`."""
+    """Raised by the row after the last of `outcomes`."""
 
 
 class RowRunner:
@@ -54,15 +56,52 @@ class RowRunner:
         self._shard = shard
         self._fields = shard.builder.rules.source_fields
         self._call = bind(spec, shard.context)
+        self._takes_index = spec.needs_indices
         self._fatal = {call.position: failure for call, failure in shard.policy.fatal_calls.items()}
 
-    def run(self, source: Source) -> None:
+    def run(self, source: Source, async_policy: AsyncPolicy | None) -> None:
         cell = self._shard.context.cell
         cell[EXTENT] = cell[COUNT] = 1
+        chunks = self._chunks(source)
+        with contextlib.ExitStack() as cleanup:
+            if async_policy is not None:
+                chunks, ahead = itertools.tee(chunks)
+                cleanup.callback(self._look_ahead(ahead, async_policy))
+            for chunk in chunks:
+                if not self._run_chunk(chunk):
+                    return
+
+    def _chunks(self, source: Source) -> Iterator[Chunk]:
+        first_row = self._shard.start
         for piece in source.batches(0, source.rows):
             for batch in cut(piece, CHUNK_ROWS, CHUNK_BYTES):
-                if not self._run_chunk(_Chunk(batch, self._shard.reached, self._unread_columns(batch))):
-                    return
+                yield Chunk(batch, first_row, self._unread_columns(batch))
+                first_row += batch.num_rows
+
+    def _look_ahead(self, chunks: Iterator[Chunk], policy: AsyncPolicy) -> Callable[[], None]:
+        """From here on, a call only collects the result of one made earlier. Returns how to end those."""
+        from .lookahead import Lookahead, Unit
+
+        call, takes_index = self._call, self._takes_index
+
+        def start(chunk: Chunk, index: int) -> tuple[Row, Any]:
+            row = new_row(chunk.columns, index)
+            return row, call(row, chunk.first_row + index) if takes_index else call(row)
+
+        def collect(row: Row, number: int) -> Any:
+            used, returned = lookahead.take(number)
+            become(row, used)
+            return row if returned is used else returned
+
+        units = (
+            Unit(chunk.first_row + index, functools.partial(start, chunk, index))
+            for chunk in chunks
+            for index in range(chunk.batch.num_rows)
+            if chunk.first_row + index not in self._fatal
+        )
+        lookahead = Lookahead(units, policy)
+        self._call, self._takes_index, self._shard.drain = collect, True, lookahead.drain
+        return lookahead.close
 
     def _unread_columns(self, batch: pa.RecordBatch) -> dict[str, UnreadColumn]:
         format = self._spec.format
@@ -75,7 +114,7 @@ class RowRunner:
             for (name, field), array in zip(self._fields.items(), batch.columns, strict=True)
         }
 
-    def _run_chunk(self, chunk: _Chunk) -> bool:
+    def _run_chunk(self, chunk: Chunk) -> bool:
         shard, index, attempts = self._shard, 0, 0
         while index < chunk.batch.num_rows:
             if failure := self._fatal.get(chunk.first_row + index):
@@ -84,8 +123,8 @@ class RowRunner:
             else:
                 step = self._call_rows(chunk, index, self._step_end(chunk, index))
                 self._store(chunk, step)
-                index += len(step.updates)
-                attempts = (0 if step.updates else attempts) + (step.error is not None)
+                previous, index = index, step.begin + len(step.outcomes)
+                attempts = (0 if index > previous else attempts) + (step.error is not None)
                 if step.error is not None:
                     if attempts <= shard.policy.retries and not isinstance(step.error, UnstorableRow):
                         shard.back_off(attempts)
@@ -96,68 +135,72 @@ class RowRunner:
                 return False
         return True
 
-    def _step_end(self, chunk: _Chunk, index: int) -> int:
+    def _step_end(self, chunk: Chunk, index: int) -> int:
         if chunk.first_row + index == self._shard.start:
             return index + 1  # Timed alone, to see whether the function sets itself up on first use.
         fatal_indices = (row - chunk.first_row for row in self._fatal)
         return min([chunk.batch.num_rows, *(one for one in fatal_indices if one > index)])
 
-    def _call_rows(self, chunk: _Chunk, begin: int, end: int) -> _Step:
-        """Stops early to let the results so far be written: when they are large, or have waited long."""
-        step = _Step(begin)
-        call, takes_index = self._call, self._spec.with_indices
-        cell, columns, first_row = self._shard.context.cell, chunk.columns, chunk.first_row
-        append, clock, atoms = step.updates.append, time.monotonic, SMALL_ATOMS
-        deadline, held_bytes = clock() + STEP_SECONDS, 0
+    def _call_rows(self, chunk: Chunk, begin: int, end: int) -> Step:
+        step = Step(begin)
         try:
-            for index in range(begin, end):
-                cell[POSITION] = first_row + index
-                row = Row(columns)
-                row._index = index
-                row._changes = None
-                returned = call(row, first_row + index) if takes_index else call(row)
-                if type(returned) is dict and row._changes is None:
-                    updates = returned.copy()
-                else:
-                    updates = self._unusual_updates(row, returned, chunk, step)
-                for key, value in updates.items():
-                    if type(value) not in atoms:
-                        updates[key], size = (value, len(value)) if type(value) is str else _copy(key, value)
-                        held_bytes += size
-                append(updates)
-                if held_bytes > HELD_BYTES or clock() > deadline:
-                    break
+            self._call_each(chunk, step, end)
         except BaseException as error:
             if not is_rows_fault(error):
                 raise
             step.error = error
-        cell[POSITION] = BETWEEN_CALLS
+        finally:
+            self._shard.context.cell[POSITION] = BETWEEN_CALLS
         return step
 
-    def _unusual_updates(self, row: Row, returned: Any, chunk: _Chunk, step: _Step) -> dict[Any, Any]:
+    def _call_each(self, chunk: Chunk, step: Step, end: int) -> None:
+        """Stops early to let the results so far be written: when they are large, or have waited long."""
+        call, takes_index = self._call, self._takes_index
+        cell, columns, first_row = self._shard.context.cell, chunk.columns, chunk.first_row
+        append, clock, atoms = step.outcomes.append, time.monotonic, SMALL_ATOMS
+        deadline, held_bytes = clock() + STEP_SECONDS, 0
+        for index in range(step.begin, end):
+            cell[POSITION] = first_row + index
+            row = Row(columns)
+            row._index = index
+            row._changes = None
+            returned = call(row, first_row + index) if takes_index else call(row)
+            if type(returned) is dict and row._changes is None:
+                updates = returned.copy()
+            else:
+                updates = self._unusual_updates(row, returned, chunk, step)
+            for key, value in updates.items():
+                if type(value) not in atoms:
+                    updates[key], size = (value, len(value)) if type(value) is str else copy_of(key, value)
+                    held_bytes += size
+            append(updates)
+            if held_bytes > HELD_BYTES or clock() > deadline:
+                return
+
+    def _unusual_updates(self, row: Row, returned: Any, chunk: Chunk, step: Step) -> dict[Any, Any]:
         if returned is None:
             step.returned_none.add(row._index)
         elif not isinstance(returned, Mapping):
-            raise wrong_return(returned, batched=False)
+            raise wrong_return(returned, 'a dict such as {"name": value}, or None')
         return updates_of(row, returned, chunk.columns, self._spec.remove_columns)
 
-    def _store(self, chunk: _Chunk, step: _Step) -> None:
-        start, end = step.begin, step.begin + len(step.updates)
+    def _store(self, chunk: Chunk, step: Step) -> None:
+        start, end = step.begin, step.begin + len(step.outcomes)
         stop = end
         while start < end:
             try:
                 self._shard.add(self._rows(chunk, step, start, stop))
                 start, stop = stop, end
             except UnstorableRow as error:
-                if error.index:
-                    stop = start + error.index  # First the rows before it.
+                if error.row is not None and error.row > chunk.first_row + start:
+                    stop = error.row - chunk.first_row  # First the rows before it.
                 else:
                     self._shard.fail(RowFailed.by(error, chunk.first_row + start))
                     start, stop = start + 1, end
             self._shard.reached = chunk.first_row + start
 
-    def _rows(self, chunk: _Chunk, step: _Step, start: int, stop: int) -> Rows:
-        updates = step.updates[start - step.begin : stop - step.begin]
+    def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
+        updates = step.outcomes[start - step.begin : stop - step.begin]
         first_rows = keys_in_order(updates)
         columns: dict[str, Column] = {}
         for name, field_ in self._fields.items():
@@ -197,7 +240,7 @@ def _overwritten(values: list[Any], original: ArrowColumn, handed_out: Any, star
     return PythonColumn([None if value is DELETED else value for value in values], original)
 
 
-def _copy(key: Any, value: Any) -> tuple[Any, int]:
+def copy_of(key: Any, value: Any) -> tuple[Any, int]:
     try:
         return snapshot(value)
     except RecursionError:

@@ -3,30 +3,58 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import random
 import reprlib
+import struct
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import xxhash
+
 from ..values.tables import UnstorableRow
 from ..workers.protocol import Context
-from .spec import CallSpec, Payload
+from .spec import CallSpec
+
+
+def prepare(payload: Any) -> Callable[..., Any]:
+    """Once a worker: a class is built here."""
+    fn, kwargs = payload
+    if isinstance(fn, type):
+        return fn(**kwargs)  # type: ignore[no-any-return]
+    return functools.partial(fn, **kwargs) if kwargs else fn
 
 
 def bind(spec: CallSpec, context: Context) -> Callable[..., Any]:
-    """The result takes the row or batch and then, only under `with_indices`, its indices."""
-    fn, kwargs = Payload(*context.payload)
-    if kwargs:
-        fn = functools.partial(fn, **kwargs)
-    rank = (context.rank,) if spec.with_rank else ()
-    if (names := spec.input_columns) is not None:
-        return lambda row, *indices: fn(*[row[name] for name in names], *indices, *rank)
-    return (lambda row, *indices: fn(row, *indices, *rank)) if rank else fn
+    """The result takes the row or batch and then, only if `spec.needs_indices`, its indices."""
+    fn: Callable[..., Any] = context.payload
+    rank, names = (context.rank,) if spec.with_rank else (), spec.input_columns
+    if names is None and not rank and spec.seed is None:
+        return fn
+    if spec.seed is not None and spec.uses_torch:
+        importlib.import_module("torch")  # Or a function that imports it would find its first row unseeded.
+
+    def call(row: Any, indices: Any = None) -> Any:
+        if spec.seed is not None:
+            _seed_everything(spec.seed, indices[0] if spec.batched else indices)
+        values = (row,) if names is None else [row[name] for name in names]
+        return fn(*values, *([indices] if spec.with_indices else ()), *rank)
+
+    return call
 
 
-def wrong_return(value: Any, *, batched: bool) -> UnstorableRow:
-    wanted = (
-        "a dict of columns, an Arrow table, a DataFrame" if batched else 'a dict such as {"name": value},'
-    )
+def _seed_everything(seed: int, row: int) -> None:
+    from numpy import random as numpy_random
+
+    digest = xxhash.xxh3_128_digest(f"{seed} {row}".encode())
+    random.seed(digest)
+    numpy_random.seed(struct.unpack("<4I", digest))
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(int.from_bytes(digest[:8], "little"))
+
+
+def wrong_return(value: Any, wanted: str) -> UnstorableRow:
     return UnstorableRow(
-        f"the function returned {type(value).__name__} ({reprlib.repr(value)}). It must return {wanted} or None."
+        f"the function returned {type(value).__name__} ({reprlib.repr(value)}). It must return {wanted}."
     )

@@ -161,6 +161,13 @@ def new_row(columns: Mapping[str, UnreadColumn], index: int) -> Row:
     return row
 
 
+def become(row: Row, other: Row) -> None:
+    """Take on all that was done to another row of the same place in the same chunk."""
+    dict.clear(row)
+    dict.update(row, dict.items(other))
+    row._changes = other._changes
+
+
 def updates_of(
     row: Row, returned: Mapping[Any, Any] | None, columns: Mapping[str, UnreadColumn], removed: Set[str]
 ) -> dict[Any, Any]:

@@ -5,19 +5,38 @@ from __future__ import annotations
 import bdb
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import Failure
 from ..store.writer import ShardWriter
+from ..values.facts import Facts
 from ..values.tables import Rows, TableBuilder, UnstorableRow
 from ..workers.exceptions import format_traceback, summarise
 from ..workers.protocol import ATTEMPT, BYTES_WRITTEN, ITEMS_WRITTEN, Context
 from ..workers.shipping.disk import SourceChanged
-from .spec import ErrorPolicy
+from .spec import MAX_BACKOFF_SECONDS, ErrorPolicy
 
 FLUSH_SECONDS = 0.5
 FIRST_BACKOFF_SECONDS = 0.1
-MAX_BACKOFF_SECONDS = 10.0
+_jitter = random.SystemRandom()
+
+
+def backoff_seconds(attempt: int) -> float:
+    return float(
+        min(FIRST_BACKOFF_SECONDS * 2 ** min(attempt - 1, 10) * _jitter.uniform(1, 1.5), MAX_BACKOFF_SECONDS)
+    )
+
+
+class CallTimedOut(TimeoutError):
+    pass
+
+
+class NotTheRowsFault(BaseException):
+    """Carries an error that ends the task past the handlers that would blame the row in hand."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class RowFailed(Exception):
@@ -29,15 +48,20 @@ class RowFailed(Exception):
     def by(cls, error: BaseException, row: int) -> RowFailed:
         if isinstance(error, UnstorableRow):
             return cls(Failure(row, "exception", f"SchemaError: {error}"), error)
-        # The first frame is the loop that called the function.
-        error = error.with_traceback(getattr(error.__traceback__, "tb_next", None) or error.__traceback__)
+        if isinstance(error, CallTimedOut):
+            return cls(Failure(row, "timeout", str(error)), TimeoutError(str(error)))
+        # The first frames are the loops that called the function.
+        frames = error.__traceback__
+        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next
+        error = error.with_traceback(frames)
         kind = "memory" if isinstance(error, MemoryError) else "exception"
         return cls(Failure(row, kind, summarise(error), format_traceback(error)), error)  # type: ignore[arg-type]
 
 
 def is_rows_fault(error: BaseException) -> bool:
     """False for what ends the job whichever row is in hand."""
-    return not isinstance(error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged)
+    return not isinstance(error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault)
 
 
 @dataclass(frozen=True)
@@ -66,7 +90,9 @@ class Shard:
         self._limits = limits
         self._started_at = self._flushed_at = time.monotonic()
         self._first_step: tuple[int, float] | None = None
-        self._jitter = random.Random()
+        self.drain: Callable[[], bool] = lambda: False
+        """Called when it is time to stop. Returns True while started calls are still to be collected."""
+        self._is_stopping = False
 
     @property
     def seconds(self) -> float:
@@ -85,8 +111,14 @@ class Shard:
 
     def back_off(self, attempt: int) -> None:
         self.context.cell[ATTEMPT] += 1
-        pause = min(FIRST_BACKOFF_SECONDS * 2 ** min(attempt - 1, 10), MAX_BACKOFF_SECONDS)
-        time.sleep(pause * self._jitter.uniform(1, 1.5))
+        time.sleep(backoff_seconds(attempt))
+
+    def savepoint(self) -> tuple[int, Facts]:
+        return self._writer.savepoint(), self.builder.facts
+
+    def roll_back(self, savepoint: tuple[int, Facts]) -> None:
+        part_count, self.builder.facts = savepoint
+        self._writer.roll_back(part_count)
 
     def advance(self, reached: int) -> bool:
         """Note that all rows before `reached` are dealt with. Returns whether to go on."""
@@ -105,9 +137,10 @@ class Shard:
             self.context.cell[ITEMS_WRITTEN] = reached - self.start
             self.context.cell[BYTES_WRITTEN] = self._writer.size
         allowed = self.policy.max_skipped
-        return not (
+        self._is_stopping = self._is_stopping or (
             self.context.should_stop()
             or self.seconds > self._limits.seconds
             or self._writer.size > self._limits.size
             or (allowed is not None and len(self.skipped) > allowed)
         )
+        return not self._is_stopping or self.drain()

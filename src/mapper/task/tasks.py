@@ -15,12 +15,19 @@ from ..store.segments import Segment, damage_to
 from ..store.writer import ShardWriter
 from ..values.batches import conform_in_pieces
 from ..values.kinds import schema_from_bytes
-from ..values.tables import SchemaRules, TableBuilder, UnstorableRow
+from ..values.tables import TableBuilder, UnstorableRow
 from ..workers.protocol import Context
 from .by_batch import BatchRunner
 from .by_row import RowRunner
-from .shard import RowFailed, Shard, ShardLimits
-from .spec import CallSpec, ErrorPolicy, TaskResult, Written
+from .by_row_kinds import FilterRunner, FlatMapRunner
+from .shard import NotTheRowsFault, RowFailed, Shard, ShardLimits
+from .spec import AsyncPolicy, CallSpec, ErrorPolicy, TaskResult, Written
+
+_ROW_RUNNERS: dict[str, type[RowRunner]] = {
+    "map": RowRunner,
+    "filter": FilterRunner,
+    "flat_map": FlatMapRunner,
+}
 
 
 @dataclass(frozen=True)
@@ -52,12 +59,17 @@ class MapTask:
     policy: ErrorPolicy
     limits: ShardLimits
     destination: Destination
+    async_policy: AsyncPolicy | None
+
+    def _call_function(self, shard: Shard) -> None:
+        runner = BatchRunner if self.spec.batched else _ROW_RUNNERS[self.spec.kind]
+        try:
+            runner(self.spec, shard).run(self.source, self.async_policy)
+        except NotTheRowsFault as carrier:
+            raise carrier.error from None
 
     def run(self, context: Context) -> TaskResult:
-        spec = self.spec
-        builder = TableBuilder(
-            SchemaRules(self.source.schema, schema_from_bytes(spec.declared), spec.remove_columns)
-        )
+        builder = TableBuilder(self.spec.rules(self.source.schema))
         failure = schema_error = None
         with self.destination.writer(self.start) as writer:
             shard = Shard(self.start, builder, writer, self.policy, self.limits, context)
@@ -65,7 +77,7 @@ class MapTask:
             self.source.locate(0)
             context.warmup_seconds = shard.seconds
             try:
-                (BatchRunner if spec.batched else RowRunner)(spec, shard).run(self.source)
+                self._call_function(shard)
             except RowFailed as failed:
                 failure = failed.failure
                 if isinstance(failed.cause, UnstorableRow):

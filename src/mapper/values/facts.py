@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import base64
+import json
+import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,6 +14,8 @@ import pyarrow as pa
 from .kinds import field_from_bytes, field_to_bytes
 
 PYTHON, TYPED, INPUT = "python", "typed", "input"
+OLD_COLUMN_ROW = -1
+"""As the row in a column's position, puts it before every new column."""
 MAX_DISTINCT = 257
 """One more than an 8-bit dictionary can number."""
 
@@ -85,6 +89,32 @@ class Facts:
             item=self.item.merge(other.item) if self.item and other.item else self.item or other.item,
             fields=fields,
         )
+
+    def shifted(self, rows: int) -> Facts:
+        """The same facts of rows that have moved in the input."""
+        row, place = self.position
+        return replace(
+            self,
+            forms={form: first + rows for form, first in self.forms.items()},
+            lowest=self.lowest and self.lowest._replace(row=self.lowest.row + rows),
+            highest=self.highest and self.highest._replace(row=self.highest.row + rows),
+            position=(row if row == OLD_COLUMN_ROW else row + rows, place),
+            item=self.item and self.item.shifted(rows),
+            fields={name: facts.shifted(rows) for name, facts in self.fields.items()},
+        )
+
+    def pack(self) -> str:
+        return base64.b64encode(
+            zlib.compress(json.dumps(self.to_json(), separators=(",", ":")).encode())
+        ).decode()
+
+    @classmethod
+    def unpack(cls, packed: str) -> Facts:
+        """Raises `ValueError` if it is damaged."""
+        try:
+            return cls.from_json(json.loads(zlib.decompress(base64.b64decode(packed))))
+        except (zlib.error, TypeError, AttributeError) as error:
+            raise ValueError(error) from None
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out what has its default."""

@@ -14,15 +14,13 @@ from .buffers import TooLarge
 from .columns import Column
 from .conform import conform_columns
 from .encode import Site, checked_name
-from .facts import PYTHON, Facts, Form, merge_all
+from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form, merge_all
 from .kinds import NULL, STRUCT
 from .metadata import metadata_for, tagged_fields
 from .place import Locate, Place, Unstorable
 from .resolve import Conflict, check_width, resolve
 
 RETURNED_NONE, RETURNED_VALUE = Form(NULL, PYTHON), Form(STRUCT, PYTHON)
-OLD_COLUMN_ROW = -1
-"""As the row in a column's position, puts it before every new column."""
 
 
 class UnstorableRow(SchemaError):
@@ -66,7 +64,7 @@ class SchemaRules:
             rows = facts.forms[RETURNED_NONE], facts.forms[RETURNED_VALUE]
             raise Conflict(
                 f"the function returned None for row {rows[0]} but a value for row {rows[1]}.",
-                "Return a mapping for every row, or None for every row. To drop rows, filter them: map keeps them all.",
+                "Return a mapping for every row, or None for every row. To drop rows, use pool.filter.",
             )
         columns = (
             facts.fields

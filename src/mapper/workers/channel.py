@@ -6,6 +6,7 @@ import pickle
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +94,8 @@ class Exited:
 @dataclass(frozen=True)
 class Setup:
     payload_path: str | None
+    prepare: Callable[[Any], Any] | None
+    environment: dict[str, str]
     working_folder: str | None
     rank: int
     log_levels: dict[str, int]

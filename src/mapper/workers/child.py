@@ -83,11 +83,13 @@ def _serve(channel: Channel, cell: memoryview) -> None:
         return pack_error(error, classes)
 
     relay.forward_logs_and_warnings(channel, setup.log_levels, classes)
+    os.environ.update(setup.environment)
     _reseed_libraries()
     if setup.working_folder and os.path.isdir(setup.working_folder):
         os.chdir(setup.working_folder)
     try:
         payload = unpack(setup.payload_path, classes) if setup.payload_path else None
+        payload = setup.prepare(payload) if setup.payload_path and setup.prepare else payload
     except BaseException as error:
         channel.send(Broke(pack(error)))
         return

@@ -35,6 +35,8 @@ class Worker:
         self.is_ready = False
         self.is_leaving = False
         self.has_served = False
+        self.is_yielding = False
+        """Another job is to have its rank, as soon as its task has handed in what it has."""
         self.task_id: int | None = None
         self.unsent_task: Task | None = None
         self.launched_at = self.task_started_at = time.monotonic()

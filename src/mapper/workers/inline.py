@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 
-from .exceptions import keep_error
+from .exceptions import keep_error, summarise
 from .limits import process_bytes
 from .protocol import (
     BYTES_WRITTEN,
@@ -15,6 +16,7 @@ from .protocol import (
     Event,
     Finished,
     Raised,
+    StartFailed,
     Status,
     Task,
     clear_cell,
@@ -22,9 +24,9 @@ from .protocol import (
 
 
 class InlineExecutor:
-    def __init__(self, payload: object, on_pause: Callable[[], bool]) -> None:
+    def __init__(self, load_payload: Callable[[], object], on_pause: Callable[[], bool]) -> None:
         """`on_pause` runs between calls, in place of the caller's loop. It returns True to stop the task."""
-        self._payload = payload
+        self._load_payload = functools.cache(load_payload)
         self._on_pause = on_pause
         self._cell = memoryview(bytearray(CELL_BYTES)).cast("q")
         self._current: tuple[int, Task] | None = None
@@ -41,9 +43,12 @@ class InlineExecutor:
             return []
         task_id, task = self._current
         try:
-            return [
-                Finished(task_id, task.run(Context(self._payload, 0, self._cell, self._on_pause, keep_error)))
-            ]
+            payload = self._load_payload()
+        except Exception as error:
+            self._current = None
+            return [StartFailed(task_id, f"raised {summarise(error)}", error)]
+        try:
+            return [Finished(task_id, task.run(Context(payload, 0, self._cell, self._on_pause, keep_error)))]
         except Exception as error:
             return [Raised(task_id, error)]
         finally:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import select
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .channel import Broke, Done, Exited, Launch, Launched, Ready, Setup
 from .handle import Verdict, Worker, describe_exit
@@ -26,11 +27,12 @@ from .protocol import (
     clear_cell,
 )
 from .relay import Logged, Replayer, Warned, log_levels
-from .slots import Slots
+from .slots import Debt, Slots
 from .watchdog import Watchdog
 
 COSTLY_SETUP_SECONDS = 0.1
 COSTLY_SETUP_SHARE = 0.05
+MIN_TURN_SECONDS = 2.0
 EXIT_GRACE_SECONDS = 2.0
 KEPT_ERROR_OUTPUT_CHARS = 2_000
 FORGIVEN_START_KILLS = 2
@@ -46,6 +48,9 @@ class WorkerSpec:
     """Slow imports that only some jobs need: the template takes them up once a worker has."""
     payload_path: str | None = None
     """Without a payload no code of the user's runs, and a worker serves any number of tasks."""
+    prepare: Callable[[Any], Any] | None = None
+    """Turns the payload into what tasks get. Its time and its failure count as the worker's start."""
+    rank_environments: Sequence[dict[str, str]] = ()
     shipped_classes: Sequence[type] = ()
     import_path: tuple[str, ...] = ()
     working_folder: str | None = None
@@ -82,7 +87,7 @@ class LocalExecutor:
         try:
             self._reserved = self._launch(rank)
         except BaseException:
-            self._slots.give_back(rank)
+            self._slots.give_back(self, rank)
             raise
         self._workers.append(self._reserved)
         return True
@@ -138,6 +143,7 @@ class LocalExecutor:
         self._wants_rank = False
         if self._slots.others_are_waiting(self):
             self._dismiss_idle()
+            self._make_room()
         owners = {fd: worker for worker in self._workers for fd in worker.open_fds()}
         poller = select.poll()
         for fd in owners:
@@ -147,6 +153,18 @@ class LocalExecutor:
         self._watchdog.look(self._workers)
         events, self._events = self._events, []
         return events
+
+    def _make_room(self) -> None:
+        debt = self._slots.debt_of(self)
+        if debt is Debt.NOTHING or any(worker.is_leaving or worker.is_yielding for worker in self._workers):
+            return
+        for worker in reversed(self._workers):
+            # A turn is long enough to keep set-up a small share of it.
+            turn_seconds = max(MIN_TURN_SECONDS, worker.setup_seconds / COSTLY_SETUP_SHARE)
+            if debt is Debt.A_WORKER_NOW or time.monotonic() - worker.launched_at > turn_seconds:
+                worker.is_yielding = True
+                worker.cell[STOP_WANTED] = 1
+                return
 
     def _dismiss_idle(self) -> None:
         for worker in self._workers:
@@ -186,9 +204,12 @@ class LocalExecutor:
         if spec.start_method == "auto" and not launched.forked:
             self._template.has_threads = True
         share = self._watchdog.share_bytes
+        environment = spec.rank_environments[worker.rank] if spec.rank_environments else {}
         worker.send(
             Setup(
                 spec.payload_path,
+                spec.prepare,
+                environment,
                 spec.working_folder,
                 worker.rank,
                 self._log_levels,
@@ -220,7 +241,7 @@ class LocalExecutor:
     def _keeps(self, worker: Worker, done: Done) -> bool:
         """A worker exits after its task, which returns its memory, unless the next would be slow to start."""
         worker.setup_seconds += done.warmup_seconds
-        if done.has_grown or self._slots.others_are_waiting(self):
+        if done.has_grown or worker.is_yielding:
             return False
         task_seconds = time.monotonic() - worker.task_started_at
         is_costly = worker.setup_seconds > max(COSTLY_SETUP_SECONDS, COSTLY_SETUP_SHARE * task_seconds)
@@ -236,7 +257,7 @@ class LocalExecutor:
         if exit_code is None:
             worker.kill_without_template()
         self._workers.remove(worker)
-        self._slots.give_back(worker.rank)
+        self._slots.give_back(self, worker.rank)
         for pipe in worker.pipes:
             self._show(worker, pipe.stream_name, pipe.close())
         if worker.task_id is not None:
@@ -273,5 +294,5 @@ class LocalExecutor:
             for worker in list(self._workers):
                 worker.task_id = None
                 self._bury(worker, None)
-            self._slots.leave_queue(self)
+            self._slots.forget(self)
             self._launcher.release(self._template)

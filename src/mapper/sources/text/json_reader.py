@@ -96,11 +96,8 @@ class _Scanner:
                     began = f" in the record that starts at line {self.line}" * (line != self.line)
                     is_at_end = error.msg.startswith("Unterminated") or error.pos == len(self._buffer)
                     found = self._buffer[error.pos : error.pos + 20].partition("\n")[0]
-                    cause = (
-                        "the file ends in mid-record"
-                        if is_at_end
-                        else f"{error.msg.removesuffix(' at')}, at {found!r}"
-                    )
+                    cause = f"{error.msg.removesuffix(' at')}, at {found!r}"
+                    cause = "the file ends in mid-record" if is_at_end else cause
                     raise self._file.error(
                         line, f"invalid JSON{began}: {cause}. Repair or remove it."
                     ) from None

@@ -1,0 +1,118 @@
+"""Run an `async def` on many rows at once, while the runners go on taking results one by one, in order."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any, NamedTuple
+
+from .shard import CallTimedOut, NotTheRowsFault, backoff_seconds
+from .spec import AsyncPolicy
+
+WINDOW_CALLS_A_SLOT = 8
+"""How far finished calls may run ahead of a slow one, which bounds the results held."""
+
+
+class Unit(NamedTuple):
+    """A row or a batch."""
+
+    first_row: int
+    start: Callable[[], tuple[Any, Any]]
+    """Makes a fresh argument and calls the function: gives the argument and what is to be awaited."""
+
+
+class Outcome(NamedTuple):
+    argument: Any
+    returned: Any
+    error: BaseException | None = None
+
+    def unwrap(self) -> tuple[Any, Any]:
+        if self.error is not None:
+            raise self.error
+        return self.argument, self.returned
+
+
+@functools.cache
+def _event_loop(_pid: int) -> asyncio.AbstractEventLoop:
+    """One a process, so that a client which the function keeps stays usable. A notebook's own is busy."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="mapper-async", daemon=True).start()
+    return loop
+
+
+class Lookahead:
+    def __init__(self, units: Iterator[Unit], policy: AsyncPolicy) -> None:
+        self._units: Iterator[Unit] = units
+        self._policy = policy
+        self._window: deque[tuple[int, futures.Future[Outcome]]] = deque()
+        self._in_flight: set[futures.Future[Outcome]] = set()
+
+    def take(self, first_row: int) -> tuple[Any, Any]:
+        """The argument and the result of the next unit, which starts at this row."""
+        while True:
+            self._in_flight = {one for one in self._in_flight if not one.done()}
+            self._fill()
+            row, future = self._window[0]
+            assert row == first_row, "units are taken in the order that they were given"
+            if future.done():
+                return self._window.popleft()[1].result().unwrap()
+            futures.wait(self._in_flight, return_when=futures.FIRST_COMPLETED)
+
+    def run_now(self, unit: Unit) -> tuple[Any, Any]:
+        """Out of turn, as when a failed batch is halved."""
+        while len(self._in_flight) >= self._policy.concurrency:
+            self._in_flight = futures.wait(self._in_flight, return_when=futures.FIRST_COMPLETED).not_done
+        return self._launch(unit).result().unwrap()
+
+    def drain(self) -> bool:
+        """Start no more calls. Returns whether some are still to be taken: they may have cost money."""
+        self._units = iter(())
+        return bool(self._window)
+
+    def close(self) -> None:
+        for _, future in self._window:
+            future.cancel()
+
+    def _fill(self) -> None:
+        slots = self._policy.concurrency
+        while len(self._in_flight) < slots and len(self._window) < WINDOW_CALLS_A_SLOT * slots:
+            try:
+                unit = next(self._units)
+            except StopIteration:
+                return
+            except Exception as error:  # The input could not be read.
+                raise NotTheRowsFault(error) from None
+            future = self._launch(unit)
+            self._in_flight.add(future)
+            self._window.append((unit.first_row, future))
+
+    def _launch(self, unit: Unit) -> futures.Future[Outcome]:
+        return asyncio.run_coroutine_threadsafe(self._with_retries(unit), _event_loop(os.getpid()))
+
+    async def _with_retries(self, unit: Unit) -> Outcome:
+        attempts, timeout = 0, self._policy.timeout
+        while True:
+            try:
+                outcome = await asyncio.wait_for(_attempt(unit), timeout)
+            except asyncio.TimeoutError:
+                outcome = Outcome(None, None, CallTimedOut(f"the call ran past timeout={timeout:g} s"))
+            attempts += 1
+            if outcome.error is None or attempts > self._policy.retries:
+                return outcome
+            await asyncio.sleep(backoff_seconds(attempts))
+
+
+async def _attempt(unit: Unit) -> Outcome:
+    try:
+        argument, pending = unit.start()
+        return Outcome(
+            argument, [row async for row in pending] if inspect.isasyncgen(pending) else await pending
+        )
+    except (Exception, SystemExit) as error:  # Let through, SystemExit would stop the loop for good.
+        return Outcome(None, None, error)

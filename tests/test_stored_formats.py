@@ -1,0 +1,52 @@
+"""Folders written by each format version, which must open for ever. Never write those in stored/ again."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import numbers
+from PIL import Image
+
+import mapper
+from mapper.cli import main
+
+VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+
+
+def outputs_for(x):
+    return {
+        "number": x / 2 if x > 3 else x,
+        "vector": np.arange(x, dtype=np.int16),
+        "matrix": np.full((x, 2), x, np.float32),
+        "spectrum": np.full((1, 1), x * 1j, np.complex64),
+        "image": Image.new("L", (x + 1, 1)),
+        "nested": {"words": ["w"] * x},
+    }
+
+
+def described(rows):
+    return repr([{**row, "image": row["image"].size} for row in rows])
+
+
+EXPECTED = [{"x": x, **outputs_for(x), "number": float(outputs_for(x)["number"])} for x in (0, 2, 3, 4, 5)]
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_finished_result_opens(version):
+    result = mapper.load(version / "finished")
+    assert (described(result), [failure.row for failure in result.failures]) == (described(EXPECTED), [1])
+    assert main(["verify", str(version / "finished")]) == 0
+
+
+@pytest.mark.filterwarnings("ignore:1 row failed")
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+@pytest.mark.parametrize(("state", "left"), [("finished", []), ("unfinished", [4, 5])])
+def test_a_stored_job_is_recognised_and_goes_on(version, state, left, pool, calls, tmp_path):
+    def fn(row):
+        calls.add(row["x"])
+        return outputs_for(row["x"])
+
+    folder = shutil.copytree(version / state, tmp_path / "out")
+    result = pool.map(fn, numbers(6), version="1", on_error="skip", output=folder)
+    assert (described(result), sorted(calls.seen())) == (described(EXPECTED), left)
