@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import pickle
 import random
 import re
 import threading
@@ -9,6 +10,7 @@ import uuid
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import numbers
 
@@ -239,3 +241,14 @@ def test_command_line_arguments_that_the_function_reads_are_sent_and_count(scrip
         print(mapper.Pool(workers=1).map(lambda row: {"y": sys.argv[1]}, {"x": [0]})[0]["y"])
     """
     assert [scripts.run(source, word).stdout for word in ("a", "b")] == ["a\n", "b\n"]
+
+
+def test_a_captured_dataset_counts_by_its_files(make_pool, tmp_path):
+    pool, paths = make_pool(workers=0), []
+    for value in (1, None, 2):
+        if value:
+            pq.write_table(pa.table({"a": [value] * value}), tmp_path / "t.parquet")
+        lookup = pickle.loads(pickle.dumps(mapper.load(tmp_path / "t.parquet")))
+        assert lookup[0]["a"] == len(lookup)
+        paths.append(pool.map(Holder(mapper.load(tmp_path / "t.parquet")), numbers(1)).path)
+    assert paths[0] == paths[1] != paths[2]

@@ -353,3 +353,12 @@ def test_a_batch_of_more_than_two_gigabytes_is_stored_whole(make_pool, make):
 def test_one_value_of_more_than_two_gigabytes_makes_its_column_large(make_pool):
     result = make_pool(workers=1).map(lambda row: {"v": b"x" * (2**31 * row["x"] + 1)}, numbers(2))
     assert (result.schema.field("v").type, list(map(len, result["v"]))) == (pa.large_binary(), [1, 2**31 + 1])
+
+
+def test_keys_that_are_data_are_refused_unless_declared_a_map(shardings):
+    fn, data = (lambda row: {"v": {f"id {row['x']}": 1}}), numbers(50_000)
+    with pytest.raises(mapper.SchemaError, match=r"more than 2,000 different keys.*pa\.map_"):
+        shardings[1].map(fn, data)
+    assert shardings[1].map(fn, data, schema={"v": pa.map_(pa.string(), pa.int8())})[-1]["v"] == [
+        ("id 49999", 1)
+    ]

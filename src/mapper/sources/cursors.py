@@ -38,6 +38,12 @@ class Cursor:
         self._batch: pa.RecordBatch = None
         self._start = self._stop = 0
 
+    def taken_over_by(self, fragment: Fragment) -> Cursor | None:
+        if fragment != self.fragment:
+            return None
+        self.fragment = fragment
+        return self
+
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         """The batch that holds a row, and the row's place in it."""
         if not self._start <= row < self._stop:
@@ -90,6 +96,9 @@ class _OpenCursors:
             cursor = self._views.pop(key, None) or self._decoders.pop(key, None)
             if self._touched_bytes > LOOK_BYTES:
                 self._release_if_grown()
+        if cursor is not None and cursor.fragment is not fragment:
+            # The path may by now be another file's, or be wanted for other columns.
+            cursor = cursor.taken_over_by(fragment)
         try:
             # Every time: touching a mapped file that has been cut short would be a SIGBUS.
             fragment.check(is_open=cursor is not None)

@@ -23,9 +23,13 @@ class FragmentSource(BatchSource):
         self.schema = schema
         self._description = description
         self._hold(fragments, range(sum(fragment.rows for fragment in fragments)))
-        # Windows and pickled copies keep this name, so a worker's next task finds its cursor where it was.
         self._owner = secrets.token_hex(8)
         weakref.finalize(self, open_cursors.close_all, self._owner, self.paths()).atexit = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Copies share one name: a worker's next task then finds its cursor where it was, and a function
+        # that captures a dataset has the same fingerprint every time.
+        return {**super().__getstate__(), "_owner": "pickled"}
 
     def _hold(self, fragments: Sequence[Fragment], span: range) -> None:
         self._fragments = list(fragments)

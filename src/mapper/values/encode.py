@@ -8,6 +8,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import functools
+import itertools
 import operator
 import reprlib
 import uuid
@@ -65,6 +66,12 @@ def encode(values: Sequence[Any] | NDArray[Any], site: Site) -> Encoded:
     encoders = {kind: _encoder_for(kind) for kind in set(map(type, values))}
     if len(set(encoders.values())) == 1:
         return encoders[type(values[0])](values, site)
+    if type(None) in encoders:
+        present = np.flatnonzero(
+            np.frombuffer(bytes(map(operator.is_not, values, itertools.repeat(None))), bool)
+        )
+        dense = encode([values[index] for index in present.tolist()], site.among(present))
+        return interleave([(present, dense)], len(values), site.place)
     keys = [encoders[type(value)] for value in values]
     return _encode_groups(values, keys, lambda group, at: encoders[type(group[0])](group, at), site)
 
@@ -81,7 +88,9 @@ def _encode_groups(values: Sequence[Any], keys: Iterable[Hashable], encoder: Enc
     return interleave(parts, len(values), site.place)
 
 
-def interleave(parts: Sequence[tuple[Sequence[int], Encoded]], count: int, place: Place) -> Encoded:
+def interleave(
+    parts: Sequence[tuple[Sequence[int] | NDArray[Any], Encoded]], count: int, place: Place
+) -> Encoded:
     """Join parts, each with the indices that its values go to, into one array of `count` values."""
     facts = merge_all(part.facts for _, part in parts)
     filled = [(indices, part.array) for indices, part in parts if part.facts.count]

@@ -39,7 +39,8 @@ from .kinds import (
 from .place import Place
 
 MAX_EXACT_INT_IN_FLOAT = 2**53
-MAX_FIELDS = 20_000
+MAX_COLUMNS = 20_000
+MAX_FIELDS = 2_000
 _UNITS = ("s", "ms", "us", "ns")
 
 
@@ -50,6 +51,10 @@ class Conflict(SchemaError):
         super().__init__(f"{finding} {advice}".strip())
         self.finding = finding
         self.rows = rows
+
+
+class TooWide(Conflict):
+    """No row in particular is at fault."""
 
 
 def resolve(name: str, facts: Facts, place: Place, slots: int) -> pa.Field:
@@ -99,10 +104,10 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
 
 def check_width(field_count: int, place: Place) -> None:
     """Keys that are data, such as ids, would make every row as wide as all the rows together."""
-    if field_count > MAX_FIELDS:
+    if field_count > (limit := MAX_FIELDS if place.path else MAX_COLUMNS):
         subject = f"column {place.path!r} has" if place.path else "the rows have"
-        raise Conflict(
-            f"{subject} more than {MAX_FIELDS:,} different keys.",
+        raise TooWide(
+            f"{subject} more than {limit:,} different keys.",
             "Where keys are data, give a list of pairs, or declare a pa.map_ in schema=.",
         )
 

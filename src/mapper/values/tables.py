@@ -18,7 +18,7 @@ from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form, merge_all
 from .kinds import NULL, STRUCT
 from .metadata import metadata_for, tagged_fields
 from .place import Locate, Place, Unstorable
-from .resolve import Conflict, check_width, resolve
+from .resolve import Conflict, TooWide, check_width, resolve
 
 RETURNED_NONE, RETURNED_VALUE = Form(NULL, PYTHON), Form(STRUCT, PYTHON)
 
@@ -126,6 +126,8 @@ class TableBuilder:
                 batches.append(batch)
             except (SchemaError, TooLarge) as error:
                 # Halve the rows until they fit in one batch, or until the one at fault stands alone.
+                if isinstance(error, TooWide) and stop - start > 1:
+                    raise
                 if stop - start <= 1:
                     raise self._blame(error, rows, start, stop) from None
                 middle = (start + stop) // 2
