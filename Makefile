@@ -29,6 +29,7 @@ soak: $(VENV)/.installed-dev ## Kill workers and callers at random, and check ev
 
 bench: $(VENV)/.installed-dev ## Time and memory beside the floor and `datasets`
 	$(BIN)/python -m benchmarks.run $(ARGS)
+	$(BIN)/python -m benchmarks.remap
 
 bench-reading: $(VENV)/.installed-dev ## Opening, scanning and random rows beside `datasets`
 	$(BIN)/python -m benchmarks.reading $(ARGS)
