@@ -55,8 +55,10 @@ class Fragment(ABC):
     def unreadable(self, error: Exception) -> MapperError: ...
 
     def explain(self, error: Exception) -> Exception:
-        if isinstance(error, MemoryError):
-            return MemoryError(str(error))
+        if isinstance(error, MemoryError) or "Cannot allocate memory" in str(error):  # No fault of the file.
+            return MemoryError(
+                f"no memory, or no mapping (vm.max_map_count), is left to read {self.path}: {error}"
+            )
         self.check()  # A change is the likelier cause, and the clearer message.
         return self.unreadable(error)
 

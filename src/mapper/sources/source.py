@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..values.batches import coalesce, reorder, rows_within, take_rows
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 
 PIECE_BYTES = 4 << 20
+MAX_UNJOINED_PIECES = 256
 
 Indices = NDArray[np.int64]
 
@@ -69,7 +71,11 @@ class Source(ABC):
         return reorder(self.take_sorted(indices[order]), np.argsort(order)) if len(indices) else []
 
     def table(self, start: int, stop: int) -> pa.Table:
-        return pa.Table.from_batches(coalesce(list(self.batches(start, stop))), self.schema)
+        pieces, joined = self.batches(start, stop), []
+        # Joined as they come: each small piece would otherwise keep its file mapped.
+        while group := list(itertools.islice(pieces, MAX_UNJOINED_PIECES)):
+            joined += coalesce(group)
+        return pa.Table.from_batches(joined, self.schema)
 
     def __copy__(self) -> Source:
         duplicate = object.__new__(type(self))
