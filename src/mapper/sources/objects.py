@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..values.batches import conform_in_pieces
-from ..values.columns import Column, PythonColumn, as_column
-from ..values.encode import keys_in_order
+from ..values.columns import Column, as_column, columns_of
 from ..values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
 from .huggingface import with_arrays
 from .memory import MemorySource, spill
@@ -79,10 +78,8 @@ def _from_rows(rows: Sequence[Any], declared: pa.Schema) -> pa.Table:
                 f"item {index} of the list is a {type(row).__name__}. Give a list of dicts, a list of paths, "
                 'or name the column: {"x": values}.'
             )
-    names = keys_in_order(rows)
-    return _build(
-        {name: PythonColumn([row.get(name) for row in rows]) for name in names}, len(rows), declared
-    )
+    columns, _ = columns_of(rows)
+    return _build(columns, len(rows), declared)
 
 
 def _from_columns(columns: dict[str, Column], declared: pa.Schema) -> pa.Table:

@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..values.batches import take_rows
-from ..values.columns import Column, PythonColumn, arrow_column
-from ..values.encode import keys_in_order
+from ..values.columns import Column, arrow_column, columns_of
 from ..values.facts import INPUT
 from ..values.tables import RETURNED_VALUE, Rows, UnstorableRow
 from ..workers.protocol import POSITION
@@ -109,8 +108,7 @@ class FlatMapRunner(_SimpleRunner):
 def _as_rows(groups: list[list[dict[Any, Any]]], first_row: int) -> Rows:
     rows = [row for group in groups for row in group]
     owners = [first_row + index for index, group in enumerate(groups) for _ in group] or [first_row]
-    first_rows = keys_in_order(rows)
-    columns = {name: PythonColumn([row.get(name) for row in rows]) for name in first_rows}
+    columns, first_rows = columns_of(rows)
     return Rows(
         columns,
         len(rows),

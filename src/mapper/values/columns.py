@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow as pa
 from . import tensors
 from .buffers import from_numbers
 from .conform import conform
-from .encode import Encoded, Site, encode, interleave
+from .encode import Encoded, Site, encode, interleave, keys_in_order
 from .facts import INPUT, TYPED
 from .kinds import plain_type
 from .place import Place
@@ -93,6 +93,12 @@ Column = ArrowColumn | PythonColumn
 def arrow_column(data: pa.Array | pa.ChunkedArray, origin: str, field: pa.Field | None = None) -> ArrowColumn:
     chunked = data if isinstance(data, pa.ChunkedArray) else pa.chunked_array([data])
     return ArrowColumn(chunked, field or pa.field("", data.type), origin)
+
+
+def columns_of(rows: Sequence[Any]) -> tuple[dict[str, Column], dict[str, int]]:
+    """From mappings: a column for every key, None where it is absent, and the first row that has each."""
+    first_rows = keys_in_order(rows)
+    return {name: PythonColumn([row.get(name) for row in rows]) for name in first_rows}, first_rows
 
 
 def as_column(name: str, values: Any) -> Column:

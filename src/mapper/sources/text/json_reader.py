@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ...values.batches import conform_in_pieces
-from ...values.columns import PythonColumn
-from ...values.encode import keys_in_order
+from ...values.columns import columns_of
 from ...values.resolve import Conflict
 from ...values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
 from .decoding import MAX_RECORD_CHARS, TextFile
@@ -180,8 +179,7 @@ class JsonReader:
 
     def _convert(self, lines: list[int], rows: list[dict[str, Any]]) -> list[pa.RecordBatch]:
         try:
-            first_rows = keys_in_order(rows)
-            columns = {name: PythonColumn([row.get(name) for row in rows]) for name in first_rows}
+            columns, first_rows = columns_of(rows)
             return self._builder.add(Rows(columns, len(rows), lines.__getitem__, first_rows))
         except UnstorableRow as error:
             raise self._file.error(
