@@ -176,7 +176,7 @@ def test_unusual_but_clear_files(load, name, content, rows):
         ("t.csv", "a;b\n1,5;7\n2,5;1.234\n", "line 3: '1.234' in column 'b'"),
         ("t.csv", "a,b\n1,Привет мир\n".encode("cp1251"), "line 2: it is not UTF-8"),
         ("t.csv", "a,b\n1,é\n".encode() + b"2,\xe9\n", "line 3: it is not UTF-8"),
-        ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "cut short"),
+        ("t.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "cut short"),
         ("t.jsonl", '{"a": 1}\n\n{"a": tru}\n', "line 3: invalid JSON"),
         ("t.jsonl", '{"a": 1}\n{"a": "cut', "line 2: .*mid-record"),
         ("t.json", '[{"a": 1},\n{"a": 2}', "line 2: the array is never closed"),
