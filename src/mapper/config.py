@@ -53,6 +53,10 @@ class Config(BaseSettings):
     """Whole, or a fraction. Sets each worker's visible devices, and caps `workers` to fit."""
     start_method: Literal["auto", "fork", "spawn"] = "auto"
     """"fork" starts workers from a clean template, never from the caller. "auto" does where that is safe."""
+    backend: Literal["local", "ray"] = "local"
+    """"ray" runs the workers on a Ray cluster. `workers` then defaults to the cluster's CPUs."""
+    address: Annotated[str, Field(min_length=1)] | None = None
+    """Of the Ray cluster. None uses the caller's connection, or starts a local cluster."""
 
     def __init__(self, **settings: Any) -> None:
         _check_variables()
@@ -60,6 +64,9 @@ class Config(BaseSettings):
             super().__init__(**settings)
         except ValidationError as error:
             raise option_error(error, "setting", type(self).model_fields) from None
+        # One from a variable or a file may be there for the pools that do use Ray.
+        if settings.get("address") is not None and "backend" not in self.model_fields_set:
+            raise OptionError("address is that of a Ray cluster, so it needs backend='ray'.")
 
     @field_validator("cache_dir")
     @classmethod

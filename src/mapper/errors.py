@@ -29,9 +29,9 @@ class MapperError(Exception):
 
 
 class MapError(MapperError):
-    """Rows failed. `path` is the resumable job, and `__cause__` the function's own exception."""
+    """Rows failed. `path` is the resumable job (a string for S3), and `__cause__` the function's own exception."""
 
-    def __init__(self, message: str, path: Path, failures: Sequence[Failure] = ()) -> None:
+    def __init__(self, message: str, path: Path | str, failures: Sequence[Failure] = ()) -> None:
         super().__init__(message)
         self.path = path
         self.failures = list(failures)
@@ -54,6 +54,10 @@ class OutputError(MapperError):
 
 class CorruptDataError(MapperError):
     """A result is damaged, unfinished or of a newer format."""
+
+
+class UnreachableError(InputError):
+    """A store refused or did not answer, which may pass."""
 
 
 class OptionError(MapperError, ValueError):

@@ -9,7 +9,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
@@ -25,6 +24,7 @@ from .job.futures import JobFuture, run_together
 from .job.interrupts import StopRequest
 from .job.options import IfChanged, OnError
 from .job.runtime import Runtime
+from .storage.paths import absolute, parse_path
 from .task.spec import Kind
 
 CLOSE_WAIT_SECONDS = 5.0
@@ -35,7 +35,7 @@ Partial = TypeVar("Partial")
 class Pool:
     """Runs jobs in worker processes. One pool serves many jobs, from several threads at once.
 
-    `config` is a `Config` or the path of a TOML file; `settings` win over it. No process starts before
+    `config` is a `Config` or the path of a TOML file; `settings` win over it. No worker starts before
     the first job. `close()`, leaving `with`, or the interpreter's exit ends them all.
     """
 
@@ -44,7 +44,7 @@ class Pool:
         self._jobs: set[StopRequest] = set()
         self._changed = threading.Condition()
         self._is_closed = False
-        self._end_processes = weakref.finalize(self, self._runtime.launcher.close)
+        self._end_processes = weakref.finalize(self, self._runtime.backend.close)
 
     @property
     def config(self) -> Config:
@@ -96,7 +96,7 @@ class Pool:
             schema: Arrow types for some or all output columns.
             seed: Seeds `random`, NumPy and torch anew for each row or batch.
             version: Stands in for `fn`, its captured values and `fn_kwargs` in the job's identity.
-            output: The result's folder. The default is in the cache.
+            output: The result's folder, or an `s3://` URI. The default is in the cache.
             on_error: On a failed row, "raise" stops, "defer" raises once the rest is done, and "skip"
                 leaves the row out and lists it in the result's `failures`.
             max_errors: With "defer" or "skip", raise beyond this many. None is no limit.
@@ -171,7 +171,7 @@ class Pool:
     def resume(self, path: str | os.PathLike[str]) -> Dataset:
         """Finish the job stored at `path`. This runs the stored function: use it only on folders you trust."""
         with self._job() as stop:
-            return run.resume(Path(os.path.abspath(os.path.expanduser(path))), self._runtime, stop)
+            return run.resume(absolute(parse_path(path)), self._runtime, stop)
 
     def _call(self, kind: Kind, fn: Any, dataset: Any, options: Mapping[str, Any]) -> Any:
         with self._job() as stop:

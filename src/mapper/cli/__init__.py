@@ -17,6 +17,12 @@ def _path(text: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
+def _location(text: str) -> object:
+    from ..storage.paths import absolute, parse_path
+
+    return absolute(parse_path(text))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mapper", description="Look at, check and resume arrow-mapper jobs."
@@ -35,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         command = group.add_parser(name, help=summary, description=summary)
         command.set_defaults(handler=handler)
         if takes_path:
-            command.add_argument("path", metavar="PATH", type=_path)
+            command.add_argument("path", metavar="PATH", help="a folder, or an s3:// URI")
         if reports:
             command.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
         return command
@@ -69,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     module, name = options.pop("handler").split(".")
     try:
+        if "path" in options:  # Not by argparse, whose error would repeat a password in it.
+            options["path"] = _location(options["path"])
         # Imported only now, so that --help is instant.
         is_well = getattr(importlib.import_module(f".{module}", __name__), name)(**options)
         sys.stdout.flush()

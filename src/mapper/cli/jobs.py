@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..dataset.loading import load
 from ..dataset.preview import Preview, describe_type
 from ..errors import CorruptDataError
 from ..pool import Pool
+from ..storage.paths import AnyPath
 from ..store import status as inspection
 from ..store.layout import MANIFEST_NAME
 from ..text import bytes_text, count_text, printable
@@ -24,7 +24,7 @@ SHOWN_ROWS = 5
 MAX_JSON_ELEMENTS = 1000
 
 
-def status(path: Path, as_json: bool) -> bool:
+def status(path: AnyPath, as_json: bool) -> bool:
     found = inspection.status_of(path)
     if as_json:
         print(json.dumps(dataclasses.asdict(found), indent=2))
@@ -45,7 +45,7 @@ def status(path: Path, as_json: bool) -> bool:
     return found.state == "finished"
 
 
-def show(path: Path, as_json: bool) -> bool:
+def show(path: AnyPath, as_json: bool) -> bool:
     dataset = load(path)
     first_rows = dataset.with_format("arrow")[:SHOWN_ROWS]  # Raises, where a preview would not.
     if as_json:
@@ -75,7 +75,7 @@ def _plain(value: Any) -> Any:
     return value if is_json else str(value)
 
 
-def verify(path: Path, as_json: bool) -> bool:
+def verify(path: AnyPath, as_json: bool) -> bool:
     try:
         verdict = inspection.verify(path)
     except CorruptDataError as error:
@@ -97,8 +97,8 @@ def verify(path: Path, as_json: bool) -> bool:
     return is_well
 
 
-def resume(path: Path) -> bool:
+def resume(path: AnyPath) -> bool:
     with Pool() as pool:
-        result = pool.resume(path)
+        result = pool.resume(str(path))
     print(printable(f"{count_text(len(result), 'row')} in {path}"))
     return True

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..errors import Failure, OptionError, suggest
 from ..sources.source import Source
 from ..sources.views import Projection, Selection, check_columns
+from ..storage.paths import parse_path
 from ..validation import whole_number
 from ..values.batches import cut
 from . import exports
@@ -34,7 +35,7 @@ class Dataset:
         self,
         source: Source,
         format: Format = "python",
-        path: Path | None = None,
+        path: Path | str | None = None,
         failures: Sequence[Failure] = (),
     ) -> None:
         self._source = source
@@ -54,8 +55,8 @@ class Dataset:
         return list(self.schema.names)
 
     @property
-    def path(self) -> Path | None:
-        """The folder or file that the dataset is the whole of. None for a view, or for data in memory."""
+    def path(self) -> Path | str | None:
+        """The folder or file that the dataset is the whole of, or its `s3://` URI. None for a view."""
         return self._path
 
     @property
@@ -193,7 +194,7 @@ class Dataset:
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole."""
-        exports.to_parquet(self._source, Path(path).expanduser())
+        exports.to_parquet(self._source, parse_path(path))
 
     def save(self, path: str | os.PathLike[str]) -> Dataset:
         """Write the rows as a result's folder, and open that. Like a job, it resumes if stopped."""

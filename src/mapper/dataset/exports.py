@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import secrets
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ import pyarrow as pa
 from ..errors import MapperError, OutputError, SchemaError
 from ..sources.mapping import spare_mappings
 from ..sources.source import Source
+from ..storage.paths import AnyPath, real_name
 from ..store.files import replacing, writing_to
 from ..values.batches import conform_in_pieces, size_of
 from ..values.kinds import contains, is_list_view, plain_type
@@ -35,10 +35,10 @@ def to_arrow(source: Source) -> pa.Table:
     return pa.Table.from_batches(source.batches(0, source.rows), source.schema)
 
 
-def to_parquet(source: Source, path: Path) -> None:
+def to_parquet(source: Source, path: AnyPath) -> None:
     import pyarrow.parquet as pq
 
-    if os.path.realpath(path) in map(os.path.realpath, source.paths()):
+    if real_name(path) in map(real_name, source.paths()):
         raise OutputError(
             f"{path} is the dataset's own input, which is never written to. Choose another path."
         )

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -20,8 +19,12 @@ from ..sources.joined import join
 from ..sources.names import FILE_FORMATS, usual_split_name
 from ..sources.objects import open_object
 from ..sources.results import finished_manifest, is_result, result_source
+from ..sources.settings import LoadSettings
 from ..sources.source import Source
 from ..sources.views import check_columns, declare
+from ..storage.paths import AnyPath, absolute, for_user, parse_path
+from ..storage.s3_client import reading
+from ..storage.s3_path import S3Path
 from ..store.documents import Manifest
 from ..validation import declared_schema
 from .dataset import Dataset
@@ -39,9 +42,9 @@ def load(
     """Open a dataset. Inputs are never written to, and no stored code is run.
 
     Args:
-        source: A path, glob, list of paths or folder of Arrow, Parquet, CSV, TSV, JSON or JSON Lines files;
-            a result's folder; a Hugging Face dataset or its `save_to_disk` folder; a `pa.Table`, a
-            DataFrame, a list of dicts or a dict of columns; or anything with `__arrow_c_stream__`.
+        source: A path, glob, list of paths, folder or `s3://` URI of Arrow, Parquet, CSV, TSV, JSON or JSON
+            Lines files; a result's folder; a Hugging Face dataset or its `save_to_disk` folder; a `pa.Table`,
+            a DataFrame, a list of dicts or a dict of columns; or anything with `__arrow_c_stream__`.
         split: Which split to open, where `source` has several.
         columns: Keep only these.
         schema: Types for some or all columns. Values must convert exactly.
@@ -50,6 +53,7 @@ def load(
     return _Loader(None, columns, declared_schema(schema), file_format).one(source, split)
 
 
+@reading()
 def load_splits(
     source: Any,
     *,
@@ -76,8 +80,10 @@ def as_dataset(source: Any, config: Config) -> Dataset:
     return _Loader(config, None, pa.schema([]), None).one(source, None)
 
 
-def open_result(folder: Path, manifest: Manifest, format: Format = "python") -> Dataset:
-    return Dataset(result_source(folder, manifest), format, folder, manifest.failures)
+def open_result(
+    folder: AnyPath, manifest: Manifest, settings: LoadSettings, format: Format = "python"
+) -> Dataset:
+    return Dataset(result_source(folder, manifest, settings), format, for_user(folder), manifest.failures)
 
 
 def is_splits(source: Any) -> bool:
@@ -85,11 +91,9 @@ def is_splits(source: Any) -> bool:
     return bool(parts) and all(isinstance(one, Dataset) or huggingface.is_dataset(one) for one in parts)
 
 
-def _as_paths(source: Any) -> list[str] | None:
+def _as_paths(source: Any) -> list[Any] | None:
     names = source if isinstance(source, list | tuple) and source else [source]
-    return (
-        list(map(os.fsdecode, names)) if all(isinstance(name, str | os.PathLike) for name in names) else None
-    )
+    return list(names) if all(isinstance(name, str | os.PathLike | S3Path) for name in names) else None
 
 
 @dataclass
@@ -109,6 +113,7 @@ class _Loader:
     def _settings(self) -> Config:
         return self.config or Config()
 
+    @reading()
     def one(self, source: Any, split: str | None) -> Dataset:
         if split is None and isinstance(source, Mapping) and not is_splits(source):
             return self.finish(self.open(source))  # Columns, even if their values are paths.
@@ -127,13 +132,8 @@ class _Loader:
         is_whole = (
             paths and len(paths) == len(splits) == 1 and self.columns is None and not len(self.declared)
         )
-        if (
-            paths
-            and is_whole
-            and dataset.path is None
-            and os.path.exists(path := os.path.expanduser(paths[0]))
-        ):
-            dataset._path = Path(os.path.abspath(path))
+        if paths and is_whole and dataset.path is None and (path := parse_path(paths[0])).exists():
+            dataset._path = for_user(absolute(path))
         return dataset
 
     def splits(self, source: Any, *, by_names: bool) -> dict[str, Any]:
@@ -145,8 +145,8 @@ class _Loader:
         if (names := _as_paths(source)) is None:
             return {listing.DEFAULT_SPLIT: source}
         paths = [path for name in names for path in listing.expand(name)]
-        if len(paths) == 1 and os.path.isdir(paths[0]):
-            return listing.splits_in(Path(paths[0]), self.file_format)
+        if len(paths) == 1 and listing.is_folder(paths[0]):
+            return listing.splits_in(paths[0], self.file_format)
         return listing.splits_among(paths) if by_names else {listing.DEFAULT_SPLIT: paths}
 
     def open(self, source: Any) -> Dataset:
@@ -159,25 +159,29 @@ class _Loader:
             return Dataset(open_object(source, self.declared, self._settings))
         parts: list[Dataset] = []
         for is_folder, paths in groupby(
-            (path for name in names for path in listing.expand(name)), os.path.isdir
+            (path for name in names for path in listing.expand(name)), listing.is_folder
         ):
             if is_folder:
                 parts += map(self._open_folder, paths)
             else:
                 parts.append(
                     Dataset(
-                        open_files(list(paths), FileOptions(self.file_format, self.declared), self._settings)
+                        open_files(
+                            list(map(str, paths)),
+                            FileOptions(self.file_format, self.declared),
+                            self._settings,
+                        )
                     )
                 )
         return parts[0] if len(parts) == 1 else concat(parts)
 
-    def _open_folder(self, path: str) -> Dataset:
-        folder = Path(os.path.abspath(path))
+    def _open_folder(self, path: AnyPath) -> Dataset:
+        folder = absolute(path)
         if is_result(folder):
-            return self._declared(open_result(folder, finished_manifest(folder)))
+            return self._declared(open_result(folder, finished_manifest(folder), self._settings))
         if huggingface.is_saved_dataset(folder):
             rows, format = huggingface.open_saved(folder, self._open_plain)
-            return self._declared(Dataset(rows, checked_format(format), folder))
+            return self._declared(Dataset(rows, checked_format(format), for_user(folder)))
         splits = listing.splits_in(folder, self.file_format)
         if len(splits) > 1:
             raise InputError(f"{folder} has the splits {list(splits)}. Load it on its own, with split=.")

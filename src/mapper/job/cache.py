@@ -7,6 +7,7 @@ import itertools
 from pathlib import Path
 
 from ..errors import CorruptDataError
+from ..storage.paths import AnyPath
 from ..store.documents import Job, Manifest, StoredJob, read_document
 from ..store.layout import RESULTS_NAME, Layout
 from .fingerprint import can_adopt
@@ -14,14 +15,14 @@ from .fingerprint import can_adopt
 MAX_RELATIVES = 20
 
 
-def folder_for(job: Job, cache_dir: Path) -> Path:
+def folder_for(job: Job, cache_dir: Path) -> AnyPath:
     """Jobs that differ only in `schema=` share a name, and are told apart by a number after it.
 
     So is a folder that `if_changed="keep"` has given to another function.
     """
     name = f"{job.recipe[:16]}-{job.input.digest[:16]}"
-    adoptable: list[Path] = []
-    vacant: list[Path] = []
+    adoptable: list[AnyPath] = []
+    vacant: list[AnyPath] = []
     for number in itertools.count():
         layout = Layout(cache_dir / RESULTS_NAME / (f"{name}-{number}" if number else name))
         try:

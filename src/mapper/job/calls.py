@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..config import Config
@@ -15,6 +14,7 @@ from ..dataset.loading import as_dataset, is_splits
 from ..errors import FunctionError, OptionError, suggest
 from ..sources.source import Source
 from ..sources.views import check_columns
+from ..storage.paths import AnyPath
 from ..store.documents import Job
 from ..task.spec import Kind, Payload
 from ..validation import declared_schema
@@ -44,7 +44,7 @@ class Request:
     function: Function
     source: Source
     execution: Execution
-    output: Path | None
+    output: AnyPath | None
     split: str | None
 
 

@@ -6,14 +6,13 @@ import errno
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import MapError, SchemaError
+from ..errors import MapError, SchemaError, UnreachableError
+from ..storage.paths import AnyPath, for_user
 from ..store.committer import Commit
 from ..store.files import output_error
-from ..workers.exceptions import summarise
 from ..workers.protocol import Died, Event, Executor, Finished, Raised, StartFailed, Task
 from ..workers.shipping.disk import SourceChanged
 from . import scheduler as decisions
@@ -56,7 +55,13 @@ class Stage(ABC):
 
 class Coordinator:
     def __init__(
-        self, stage: Stage, executor: Executor, ledger: Ledger, root: Path, stop: StopRequest
+        self,
+        stage: Stage,
+        executor: Executor,
+        ledger: Ledger,
+        root: AnyPath,
+        stop: StopRequest,
+        shipped_classes: Sequence[type] = (),
     ) -> None:
         self._stage = stage
         self._scheduler = stage.scheduler
@@ -64,9 +69,10 @@ class Coordinator:
         self._ledger = ledger
         self._root = root
         self._stop = stop
+        self._shipped_classes = shipped_classes
         self._error: BaseException | None = None
         self._storage_errors: Counter[int] = Counter()
-        self._first_storage_error: dict[int, OSError] = {}
+        self._first_storage_error: dict[int, OSError | UnreachableError] = {}
         self._halted_at: float | None = None
         self._beat_at = 0.0
 
@@ -128,13 +134,15 @@ class Coordinator:
                     self._fail(self._stage.error)
             case Died():
                 self._tell(event)
-            case Raised(task_id, MemoryError() as error):
-                self._tell(Died(task_id, "memory", summarise(error), None))
-            case Raised(_, error):
+            case Raised(task_id, packed):
+                if isinstance(error := packed.unpack(self._shipped_classes), MemoryError):
+                    self._tell(Died(task_id, "memory", packed.summary, None))
+                else:
+                    self._tell(nothing_done)
+                    self._stumble(span, error)
+            case StartFailed(_, message, reason):
                 self._tell(nothing_done)
-                self._stumble(span, error)
-            case StartFailed(_, message, cause):
-                self._tell(nothing_done)
+                cause = reason.unpack(self._shipped_classes) if reason else None
                 self._fail(
                     self._edited(cause)
                     if isinstance(cause, SourceChanged)
@@ -143,13 +151,14 @@ class Coordinator:
 
     def _stumble(self, span: Span, error: BaseException) -> None:
         """Storage may fail for a moment, and the rows then run again. Anything else ends the job."""
-        if not isinstance(error, OSError):
+        if not isinstance(error, OSError | UnreachableError):
             self._fail(self._edited(error) if isinstance(error, SourceChanged) else error)
             return
         first = self._first_storage_error.setdefault(span.start, error)
         self._storage_errors[span.start] += 1
-        if error.errno in _LASTING_ERRORS or self._storage_errors[span.start] >= TRIES_AFTER_STORAGE_ERROR:
-            self._fail(output_error(first, self._root))
+        is_lasting = isinstance(error, OSError) and error.errno in _LASTING_ERRORS
+        if is_lasting or self._storage_errors[span.start] >= TRIES_AFTER_STORAGE_ERROR:
+            self._fail(output_error(first, self._root) if isinstance(first, OSError) else first)
 
     def _fail(self, error: BaseException) -> None:
         # What goes wrong while winding down after a failed row must not hide that row.
@@ -162,7 +171,7 @@ class Coordinator:
         error = MapError(
             f"a worker could not start: it {message}\nNo row is at fault. Check that the function, and all "
             f"that it captures and imports, can be loaded in a new process. The job is kept in {self._root}.",
-            self._root,
+            for_user(self._root),
         )
         error.__cause__ = cause
         return error
@@ -172,5 +181,5 @@ class Coordinator:
             f"{error} was edited after the job began, and a worker needed to import it. No row ran with the "
             f"new code. Undo the edit to finish the job in {self._root}, or run the call again for a new one. "
             "A module imported before the call is sent from memory, and is safe to edit.",
-            self._root,
+            for_user(self._root),
         )

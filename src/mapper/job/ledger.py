@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections.abc import Iterable
 
@@ -68,7 +69,10 @@ class Ledger:
             self._enter(record)
 
     def drop(self, segment: Segment) -> None:
-        self.records = [record for record in self.records if record.segment != segment]
+        index = bisect.bisect_left(self.records, segment.start, key=lambda record: record.segment.start)
+        self.records[index : index + 1] = [
+            one for one in self.records[index : index + 1] if one.segment != segment
+        ]
         self._count(segment, -1)
 
     def _enter(self, record: Record) -> list[Record]:

@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -21,6 +20,7 @@ from pydantic import (
 
 from ..dataset.formats import TABLE_FORMATS, Format
 from ..errors import FunctionError, OptionError
+from ..storage.paths import AnyPath, absolute, parse_path
 from ..task.spec import CallSpec, Kind, Payload
 from ..validation import Count, NotBool, PositiveCount, option_error
 
@@ -124,13 +124,15 @@ def checked(kind: type[Checked], arguments: Mapping[str, Any]) -> Checked:
         raise option_error(error, "argument", kind.model_fields) from None
 
 
-def output_folder(output: Any) -> Path | None:
+def output_folder(output: Any) -> AnyPath | None:
     if output is None:
         return None
-    name = os.fsdecode(output) if isinstance(output, str | os.PathLike) else ""
-    if not name or "://" in name or "\0" in name:
-        raise OptionError(f"output={output!r} is not valid: it should be the path of a local folder.")
-    return Path(os.path.abspath(os.path.expanduser(name)))
+    if not isinstance(output, str | os.PathLike):
+        raise OptionError(f"output={output!r} is not valid: it should be a folder's path, or an s3:// URI.")
+    try:
+        return absolute(parse_path(output))
+    except OptionError as error:
+        raise OptionError(f"output is not valid: {error}") from None
 
 
 def keyword_arguments(fn_kwargs: Any) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..dataset.dataset import Dataset
 from ..dataset.loading import open_result
@@ -16,7 +15,10 @@ from ..progress.meter import Meter
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
+from ..storage.paths import AnyPath, real_name
 from ..store import journal
+from ..store.bucket_folder import BucketFolder
+from ..store.disk_folder import DiskFolder
 from ..store.documents import Manifest, StoredJob, read_document
 from ..store.files import writing_to
 from ..store.folder import Folder, check_is_ours
@@ -43,7 +45,7 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Dataset:
         layout = Layout(request.output or folder_for(job, cache_dir))
         try:
             with writing_to(layout.root):
-                return _deliver(layout, _run_in(layout, request, runtime, meter, stop), execution)
+                return _deliver(layout, _run_in(layout, request, runtime, meter, stop), execution, runtime)
         except AnotherJob:
             # In the cache, another process took the folder first, and the next choice will differ.
             if request.output is not None or folder_for(job, cache_dir) == layout.root:
@@ -73,11 +75,11 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
         return Work(source, code, execution, folder, runtime, meter, stop).finish(records)
 
 
-def resume(root: Path, runtime: Runtime, stop: StopRequest) -> Dataset:
+def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Dataset:
     layout = Layout(root)
-    if not is_result(root):
-        raise InputError(f"{root} holds no job. Give the `output` of one, or the `path` of its MapError.")
     with writing_to(root):
+        if not is_result(root):
+            raise InputError(f"{root} holds no job. Give the `output` of one, or the `path` of its MapError.")
         if layout.job.exists() or layout.publication.exists():
             with _locked(
                 layout, runtime, Meter("resume", choose_display(runtime.config.progress)), stop
@@ -90,12 +92,12 @@ def resume(root: Path, runtime: Runtime, stop: StopRequest) -> Dataset:
             raise CorruptDataError(
                 f"in {root} {problem}, and no function is stored. Run the original call again."
             )
-    return open_result(root, manifest)
+    return open_result(root, manifest, runtime.config)
 
 
 def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopRequest) -> Dataset:
     layout, execution = folder.layout, checked(Execution, stored.settings)
-    if not os.access(layout.function, os.R_OK):
+    if not (layout.function.exists() if layout.is_remote else os.access(str(layout.function), os.R_OK)):
         raise CorruptDataError(
             f"the function of the job in {layout.root} was not stored, or is another user's. "
             "Run the original call again."
@@ -108,7 +110,10 @@ def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopReques
     records = resumable(folder, journal.read(layout.journal), execution)
     meter = Meter(execution.desc or stored.job.name, choose_display(runtime.config.progress))
     return _deliver(
-        layout, Work(source, Code(stored), execution, folder, runtime, meter, stop).finish(records), execution
+        layout,
+        Work(source, Code(stored), execution, folder, runtime, meter, stop).finish(records),
+        execution,
+        runtime,
     )
 
 
@@ -128,14 +133,14 @@ def _locked(layout: Layout, runtime: Runtime, meter: Meter, stop: StopRequest) -
             meter.say(notices.pop())
 
     with exclusive(layout, while_waiting):
-        folder = Folder(layout, runtime.config.durable)
+        folder = BucketFolder(layout) if layout.is_remote else DiskFolder(layout, runtime.config.durable)
         folder.finish_publishing()
         yield folder
 
 
-def _check_not_input(root: Path, source: Source) -> None:
+def _check_not_input(root: AnyPath, source: Source) -> None:
     folders = {os.path.dirname(path) for path in source.paths()}
-    if os.path.realpath(root) in map(os.path.realpath, folders):
+    if real_name(root) in map(real_name, folders):
         raise OutputError(
             f"{root} holds the job's own input, which is never written to. Choose another output."
         )
@@ -153,13 +158,14 @@ def _describe(request: Request, shipment: Shipment | None) -> StoredJob:
             *[str(format)] * (format in ("torch", "pandas")),
             *(shipment.installed_modules if shipment else ()),
         ),
+        users_packages=shipment.users_packages if shipment else (),
     )
 
 
-def _deliver(layout: Layout, manifest: Manifest, execution: Execution) -> Dataset:
+def _deliver(layout: Layout, manifest: Manifest, execution: Execution, runtime: Runtime) -> Dataset:
     if failures := manifest.failures:
         warn(
             f"{count_text(len(failures), 'row')} failed and {'was' if len(failures) == 1 else 'were'} left out; "
             f"see the result's .failures. The first is row {failures[0].row}: {printable(failures[0].message)}"
         )
-    return open_result(layout.root, manifest, execution.result_format)
+    return open_result(layout.root, manifest, runtime.config, execution.result_format)

@@ -4,30 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..config import Config
-from ..errors import OptionError
-from ..progress.displays import Display
 from ..store.documents import StoredJob
 from ..task.calling import prepare
 from ..task.spec import Payload
-from ..workers import gpus
 from ..workers.inline import InlineExecutor
-from ..workers.launcher import Launcher
 from ..workers.protocol import Executor
-from ..workers.relay import Replayer
-from ..workers.slots import Slots
-from ..workers.supervisor import LocalExecutor, WorkerSpec
+from ..workers.relay import log_levels
+from ..workers.supervisor import WorkerSpec
+from .backends import TASK_MODULES, backend_for
 
-_TASK_MODULES = ("mapper.task.tasks",)
-_SLOW_IMPORTS = ("pandas", "pyarrow.compute", "pyarrow.parquet", "numpy.random", "PIL.Image", "asyncio")
-_WORKER_ENVIRONMENT = {
-    # A thread in the template would rule out forking.
-    "JE_ARROW_MALLOC_CONF": "background_thread:false",
-    # One heap for Python, NumPy and Arrow: what one frees, the others use again.
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-}
+_SLOW_IMPORTS = (
+    *("pandas", "pyarrow.compute", "pyarrow.fs", "pyarrow.parquet"),
+    *("numpy.random", "PIL.Image", "asyncio"),
+)
 
 
 @dataclass(frozen=True)
@@ -41,57 +32,31 @@ class Code:
 
 class Runtime:
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.workers = max(config.workers, 1)
-        self._rank_environments: list[dict[str, str]] = []
-        if config.gpus_per_worker:
-            self._rank_environments = _share_gpus(config)
-            self.workers = min(self.workers, len(self._rank_environments))
-        self.launcher = Launcher(self.workers, _WORKER_ENVIRONMENT)
-        self._slots = Slots(self.workers)
+        self.backend = backend_for(config)
+        is_sized_by_cluster = self.backend.is_remote and "workers" not in config.model_fields_set
+        self.config = (
+            config.model_copy(update={"workers": self.backend.workers}) if is_sized_by_cluster else config
+        )
 
     def runs_inline(self, code: Code) -> bool:
         """A stored function never does: rebuilding it would overwrite the caller's own modules."""
         return not self.config.workers and code.payload is not None
 
-    def executor(
-        self,
-        code: Code,
-        function_path: Path | None,
-        timeout: float | None,
-        display: Display,
-        on_pause: Callable[[], bool],
-    ) -> Executor:
+    def inline_executor(self, code: Code, calls_function: bool, on_pause: Callable[[], bool]) -> Executor:
+        return InlineExecutor(lambda: prepare(code.payload) if calls_function else None, on_pause)
+
+    def worker_spec(self, code: Code, function_path: str | None, timeout: float | None) -> WorkerSpec:
         """Without `function_path`, for tasks that do not call the function."""
-        if self.runs_inline(code):
-            return InlineExecutor(lambda: prepare(code.payload) if function_path else None, on_pause)
         stored, limit = code.stored, self.config.memory_limit
-        # A library may look for devices as it is imported, which must then be in the worker.
-        can_preload = function_path is not None and not self._rank_environments
-        spec = WorkerSpec(
+        return WorkerSpec(
             start_method=self.config.start_method,
-            preload=(*_TASK_MODULES, *(stored.modules if can_preload else ())),
+            preload=(*TASK_MODULES, *(stored.modules if function_path else ())),
             preload_once_used=_SLOW_IMPORTS,
-            payload_path=str(function_path) if function_path else None,
-            prepare=prepare,
-            shipped_classes=code.shipped_classes,
+            payload_path=function_path,
+            prepare=f"{prepare.__module__}:{prepare.__name__}",
+            log_levels=log_levels(),
             import_path=stored.import_path if code.payload is None else (),
             working_folder=stored.working_folder,
-            rank_environments=self._rank_environments,
             memory_limit_bytes=None if limit == "auto" else int(limit),
             timeout_seconds=timeout,
         )
-        return LocalExecutor(
-            self.launcher, self._slots, spec, Replayer(display.make_way, code.shipped_classes)
-        )
-
-
-def _share_gpus(config: Config) -> list[dict[str, str]]:
-    devices = gpus.visible_devices()
-    if not (environments := gpus.environments(devices, config.gpus_per_worker)):
-        found = f"only {len(devices)}" if devices else "none"
-        raise OptionError(
-            f"gpus_per_worker={config.gpus_per_worker:g}, but this process can see {found}. "
-            f"Check {gpus.VARIABLE} and `nvidia-smi`, or lower the setting."
-        )
-    return environments

@@ -143,6 +143,13 @@ class Scheduler:
         return scheduler
 
     @property
+    def most_tasks(self) -> int:
+        """How many could run at once, as things stand."""
+        unit = self.policy.shard_size or self.policy.grid
+        wanted = sum(math.ceil(gap.span.rows / unit) for gap in self._gaps) + len(self.policy.edges)
+        return min(wanted, self.policy.workers)
+
+    @property
     def wants_worker(self) -> bool:
         return bool(self._gaps) and not self.is_halted and len(self._running) < self._concurrency
 

@@ -6,9 +6,9 @@ import bisect
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from ..errors import CorruptDataError, OutputError
+from ..storage.paths import AnyPath
 from ..store import journal
 from ..store.documents import ForeignDocument, Job, Manifest, StoredJob, read_document
 from ..store.folder import Folder
@@ -108,7 +108,7 @@ def _salvage(folder: Folder, job: Job, execution: Execution, relatives: Sequence
     return sorted(filter(None, brought), key=lambda record: record.segment.start)
 
 
-def _jobs_in(layout: Layout) -> Iterator[tuple[Job, Path, Callable[[], list[Record]]]]:
+def _jobs_in(layout: Layout) -> Iterator[tuple[Job, AnyPath, Callable[[], list[Record]]]]:
     with contextlib.suppress(CorruptDataError):
         if finished := read_document(Manifest, layout.manifest):
             yield finished.job, layout.manifest, functools.partial(_records_of, finished)
@@ -129,7 +129,7 @@ def resumable(
 
 
 def _usable(
-    layout: Layout, records: Sequence[Record], listed_in: Path, retries_skipped: bool
+    layout: Layout, records: Sequence[Record], listed_in: AnyPath, retries_skipped: bool
 ) -> list[Record]:
     damaged = find_damage(layout, (record.segment for record in records), listed_in)
     return [
@@ -160,7 +160,7 @@ def _on_grid_of(old: Job, stored: StoredJob) -> StoredJob:
     return stored.model_copy(update={"job": stored.job.model_copy(update={"grid": old.grid})})
 
 
-def _check_may_keep(root: Path, old: Job, new: Job, execution: Execution) -> None:
+def _check_may_keep(root: AnyPath, old: Job, new: Job, execution: Execution) -> None:
     changes = "; ".join(differences(old, new))
     kinds = {job.fingerprint.options.get("kind") for job in (old, new)}
     can_keep = old.input.digest == new.input.digest and old.grid == new.grid and len(kinds) == 1

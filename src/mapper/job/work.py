@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import uuid
-from pathlib import Path
 
 import pyarrow as pa
 
 from ..errors import Failure, MapError, OutputError, SchemaError, warn
 from ..progress.meter import Meter
 from ..sources.source import Source
+from ..storage.paths import for_user
 from ..store.committer import Committer
 from ..store.documents import Manifest, StopReport
 from ..store.folder import Folder
@@ -22,6 +22,8 @@ from ..text import count_text, printable
 from ..values.kinds import schema_to_bytes
 from ..workers.exceptions import summarise
 from ..workers.protocol import Executor
+from ..workers.relay import Replayer
+from .backends import Assignment
 from .coordinator import Coordinator, Stage
 from .interrupts import StopRequest, deferring_ctrl_c
 from .ledger import Ledger
@@ -54,7 +56,8 @@ class Work:
         self._is_async = computation.is_async
         self._spec = computation.call_spec(job.grid, job.fingerprint.declared, uses_torch)
         self._rules = self._spec.rules(self.source.schema)
-        self._destination = Destination(self._root, self.folder.durable)
+        syncs = self.folder.durable and self.runtime.backend.is_remote and not self.folder.layout.is_remote
+        self._destination = Destination(self._root, self.folder.durable, syncs)
 
     def finish(self, records: list[Record]) -> Manifest:
         committer = Committer(self.folder)
@@ -94,7 +97,7 @@ class Work:
         raise OutputError(f"shards in {self._root} are damaged as soon as they are written. Check the disk.")
 
     def _policies(self) -> tuple[Policy, AsyncPolicy | None]:
-        config, execution, workers = self.runtime.config, self.execution, self.runtime.workers
+        config, execution, workers = self.runtime.config, self.execution, self.runtime.backend.workers
         async_policy = None
         if self._is_async:
             workers = min(workers, execution.concurrency)
@@ -117,7 +120,7 @@ class Work:
             self.source, self._spec, self._rules, policy, self._ledger, self._destination, async_policy
         )
         timeout = async_policy.patience_seconds if async_policy else self.execution.timeout
-        self._run(stage, self.folder.layout.function, timeout)
+        self._run(stage, timeout, calls_function=True)
         if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
             failures = sorted(
                 [*stage.scheduler.failures, *self._ledger.failures], key=lambda failure: failure.row
@@ -127,8 +130,8 @@ class Work:
             raise self._map_error(failures, stage.scheduler.has_too_many_errors) from cause
 
     def _rewrite(self, records: list[Record], schema: pa.Schema) -> list[SchemaError]:
-        stage = RewriteStage(records, schema, self.runtime.workers, self._ledger, self._destination)
-        self._run(stage, None, None)
+        stage = RewriteStage(records, schema, self.runtime.backend.workers, self._ledger, self._destination)
+        self._run(stage, None, calls_function=False)
         for failure in stage.scheduler.failures:
             raise OutputError(
                 f"the shard at row {records[failure.row].segment.start} of {self._root} could not be rewritten "
@@ -136,7 +139,7 @@ class Work:
             )
         return stage.refusals
 
-    def _run(self, stage: Stage, function_path: Path | None, timeout: float | None) -> None:
+    def _run(self, stage: Stage, timeout: float | None, *, calls_function: bool) -> None:
         if stage.scheduler.is_over:
             return
 
@@ -145,10 +148,28 @@ class Work:
                 self._report(stage, executor)
             return self.stop.reason is not None
 
-        with contextlib.nullcontext() if self.runtime.runs_inline(self.code) else deferring_ctrl_c(self.stop):
-            executor = self.runtime.executor(self.code, function_path, timeout, self.meter.display, tick)
-            with contextlib.closing(executor):
-                Coordinator(stage, executor, self._ledger, self._root, self.stop).run(tick)
+        with contextlib.ExitStack() as stack:
+            if self.runtime.runs_inline(self.code):
+                executor = self.runtime.inline_executor(self.code, calls_function, tick)
+            else:
+                function_path = stack.enter_context(self.folder.function_file()) if calls_function else None
+                stack.enter_context(deferring_ctrl_c(self.stop))
+                executor = self.runtime.backend.executor(self._assignment(stage, function_path, timeout))
+            stack.callback(executor.close)
+            Coordinator(stage, executor, self._ledger, self._root, self.stop, self.code.shipped_classes).run(
+                tick
+            )
+
+    def _assignment(self, stage: Stage, function_path: str | None, timeout: float | None) -> Assignment:
+        return Assignment(
+            spec=self.runtime.worker_spec(self.code, function_path, timeout),
+            stored=self.code.stored,
+            source=self.source,
+            layout=self.folder.layout,
+            most_tasks=stage.scheduler.most_tasks,
+            replayer=Replayer(self.meter.display.make_way, self.code.shipped_classes),
+            say=self.meter.say,
+        )
 
     def _report(self, stage: Stage, executor: Executor) -> None:
         statuses = executor.statuses().values()
@@ -217,7 +238,7 @@ class Work:
                 f"pool.{self._spec.kind}(fn, {'combine, ' * (self._spec.kind == 'reduce')}dataset, "
                 f'output={str(self._root)!r}, if_changed="keep")'
             )
-        return MapError("\n".join(lines), self._root, failures)
+        return MapError("\n".join(lines), for_user(self._root), failures)
 
 
 _ADVICE = {

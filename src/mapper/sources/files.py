@@ -13,9 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InputError, SchemaError
+from ..storage.paths import by_offset, each, is_remote
 from ..values.kinds import FLOAT, INT, NULL, kind_of, schema_to_bytes
 from . import ipc, parquet
-from .fragment import InputFile, Stamp, unreadable_input
+from .fragment import Fragment, InputFile, unreadable_input
 from .fragments import FragmentSource
 from .huggingface import with_arrays
 from .joined import join
@@ -24,6 +25,7 @@ from .objects import check_unique
 from .packed import PackedFile
 from .settings import LoadSettings
 from .source import Source
+from .stamps import Stamp
 from .text.convert import convert
 from .views import Described, declare
 
@@ -45,12 +47,17 @@ class FileOptions:
 class _Opened:
     stamp: Stamp
     schema: pa.Schema
-    fragment: InputFile
+    fragment: Fragment
     text_format: str | None = None
 
 
 def open_files(paths: Sequence[str], options: FileOptions, settings: LoadSettings) -> Source:
-    opened = _agree_on_text([_open(path, options, settings) for path in paths], options, settings)
+    # Text is converted one file at a time, under one progress bar.
+    is_text = any((options.file_format or format_by_name(path)) in TEXT_FORMATS for path in paths)
+    opened = each(
+        lambda path: _open(path, options, settings), paths, remote=is_remote(paths[0]) and not is_text
+    )
+    opened = _agree_on_text(opened, options, settings)
     sources = []
     for _, group in groupby(opened, lambda one: schema_to_bytes(one.schema)):
         alike = list(group)
@@ -81,10 +88,10 @@ def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
     """A binary file is known by what it holds, not by its name: `datasets` calls its streams `.arrow`."""
     try:
         stamp = Stamp.of(path)
-        if not os.path.isfile(path):
+        if not is_remote(path) and not os.path.isfile(path):
             raise InputError(f"{path} is not a regular file. Save its contents to one.")
-        with open(path, "rb") as file:
-            head = file.read(64)
+        with by_offset(path) as (read, _):
+            head = read(64, 0)
         named_format = options.file_format or format_by_name(path)
         inspect = next((inspect for magic, inspect in _BY_MAGIC.items() if head.startswith(magic)), None)
         if (
@@ -102,7 +109,11 @@ def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
         raise unreadable_input(path, error) from error
     check_unique(schema.names, path)
     is_packed = isinstance(fragment, parquet.ParquetFile) or getattr(fragment, "is_compressed", False)
-    return _Opened(stamp, schema, PackedFile.of(fragment, settings.cache_dir) if is_packed else fragment)
+    return _Opened(
+        stamp,
+        schema,
+        PackedFile.of(fragment, settings.cache_dir) if is_packed or is_remote(path) else fragment,
+    )
 
 
 def _is_binary(inspect: object, head: bytes) -> bool:

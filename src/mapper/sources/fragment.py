@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from ..errors import InputError, MapperError
+from ..storage.paths import is_remote
+from ..storage.s3_client import StorageError, unreachable
+from ..storage.s3_files import SCHEME, RangedFile
 from .mapping import map_file, release_pages
+from .stamps import Stamp
 
 
 class Reader(ABC):
     seek_rows: Sequence[int]
     """The rows at which reading can start, in order."""
-    decodes = False
+    decodes: bool
     """Whether a batch costs time and memory to make, instead of being a view of the file."""
 
-    def __init__(self, path: str) -> None:
-        self._mapped = map_file(path)
+    def __init__(self, path: str, check: Callable[[], None] | None = None) -> None:
+        """`check` follows each fetch from S3, where an object can be replaced while it is open."""
+        self._path = path
+        self._check = check
+        self._mapped = None if is_remote(path) else map_file(path)
+        self.decodes = self._mapped is None
+
+    def _new_file(self) -> pa.NativeFile:
+        if self._mapped is None:
+            return pa.PythonFile(RangedFile(self._path.removeprefix(SCHEME), self._check), "r")
+        return pa.BufferReader(self._mapped)
 
     @abstractmethod
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
@@ -32,7 +44,8 @@ class Reader(ABC):
             self.release_pages()
 
     def release_pages(self) -> None:
-        release_pages(self._mapped)
+        if self._mapped is not None:
+            release_pages(self._mapped)
 
 
 class Fragment(ABC):
@@ -59,6 +72,8 @@ class Fragment(ABC):
             return MemoryError(
                 f"no memory, or no mapping (vm.max_map_count), is left to read {self.path}: {error}"
             )
+        if isinstance(error, StorageError):
+            return unreachable(error)
         self.check()  # A change is the likelier cause, and the clearer message.
         return self.unreadable(error)
 
@@ -68,34 +83,6 @@ class Fragment(ABC):
     def unpack(self) -> bool:
         """Make a copy that is cheap to read out of order, which `open` then uses. False if it cannot."""
         return False
-
-
-@dataclass(frozen=True)
-class Stamp:
-    """What identifies a file's contents without reading them."""
-
-    path: str
-    size: int
-    mtime_ns: int
-
-    @classmethod
-    def of(cls, path: str) -> Stamp:
-        stat = os.stat(path)
-        return cls(os.path.realpath(path), stat.st_size, stat.st_mtime_ns)
-
-    def check(self) -> None:
-        try:
-            stat = os.stat(self.path)
-        except OSError as error:
-            raise InputError(
-                f"the input {self.path} was there when it was loaded, but now: {error.strerror}. "
-                "Put it back as it was, or load the dataset again."
-            ) from None
-        if stat.st_mtime_ns != self.mtime_ns or stat.st_size != self.size:
-            raise InputError(
-                f"the input {self.path} has changed since it was loaded. "
-                "Put it back as it was, or load the dataset again."
-            )
 
 
 @dataclass(frozen=True)
@@ -109,13 +96,16 @@ class InputFile(Fragment):
         return self.stamp.path
 
     def check(self, *, is_open: bool = False) -> None:
-        self.stamp.check()
+        if not (is_open and is_remote(self.path)):  # Its reader checks each fetch.
+            self.stamp.check()
 
     def unreadable(self, error: Exception) -> MapperError:
         return unreadable_input(self.stamp.path, error)
 
 
 def unreadable_input(path: str, reason: object) -> InputError:
+    if isinstance(reason, StorageError):
+        return unreachable(reason)
     return InputError(
         f"cannot read {path}: {str(reason).strip().rstrip('.')}. "
         "If the file was cut short or damaged, copy or write it again."

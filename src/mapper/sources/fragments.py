@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..storage.paths import each, is_remote
 from .cursors import open_cursors
 from .fragment import Fragment
 from .source import BatchSource, Source
@@ -63,8 +64,8 @@ class FragmentSource(BatchSource):
         return self._description
 
     def check(self) -> None:
-        for fragment in self._fragments:
-            fragment.check()
+        remote = any(is_remote(fragment.path) for fragment in self._fragments[:1])
+        each(operator.methodcaller("check"), self._fragments, remote=remote)
 
     def paths(self) -> list[str]:
         return [fragment.path for fragment in self._fragments]

@@ -6,12 +6,13 @@ the whole of a compressed file. Here just the headers are read: they are small F
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
+
+from ..storage.paths import ReadAt, by_offset, each, is_remote
 
 _CONTINUATION = -1
 _RECORD_BATCH = 3
@@ -49,16 +50,16 @@ class _Table(NamedTuple):
         return 0 if position is None else int(struct.unpack_from(code, self.data, position)[0])
 
 
-def _read_header(fd: int, offset: int, size: int) -> Header | None:
+def _read_header(read: ReadAt, offset: int, size: int) -> Header | None:
     """None at a stream's end marker."""
-    data = os.pread(fd, _USUAL_HEADER_BYTES, offset)
+    data = read(_USUAL_HEADER_BYTES, offset)
     prefix = 8 if struct.unpack_from("<i", data)[0] == _CONTINUATION else 4
     length = struct.unpack_from("<i", data, prefix - 4)[0]
     if not length:
         return None
     if not 0 < length <= size - offset:
         raise struct.error
-    data = data[prefix:] if prefix + length <= len(data) else os.pread(fd, length, offset + prefix)
+    data = data[prefix:] if prefix + length <= len(data) else read(length, offset + prefix)
     message = _Table.at(data, 0)
     body_bytes, pointer = message.number(3, "<q"), message.find(2)
     if (end := offset + prefix + length + body_bytes) > size or body_bytes < 0 or pointer is None:
@@ -69,9 +70,9 @@ def _read_header(fd: int, offset: int, size: int) -> Header | None:
     return Header(offset, end, batch.number(0, "<Q"), batch.find(3) is not None)
 
 
-def _footer_offsets(fd: int, size: int) -> Iterator[int]:
-    length = _FILE_TRAILER.unpack(os.pread(fd, _FILE_TRAILER.size, size - _FILE_TRAILER.size))[0]
-    footer = _Table.at(os.pread(fd, length, size - _FILE_TRAILER.size - length), 0)
+def _footer_offsets(read: ReadAt, size: int) -> Iterator[int]:
+    length = _FILE_TRAILER.unpack(read(_FILE_TRAILER.size, size - _FILE_TRAILER.size))[0]
+    footer = _Table.at(read(length, size - _FILE_TRAILER.size - length), 0)
     if (pointer := footer.find(3)) is not None:
         blocks = _Table.at(footer.data, pointer).start
         for index in range(struct.unpack_from("<I", footer.data, blocks)[0]):
@@ -80,12 +81,10 @@ def _footer_offsets(fd: int, size: int) -> Iterator[int]:
 
 def file_headers(path: str) -> list[Header]:
     """Of a file whose footer pyarrow has already accepted."""
-    with open(path, "rb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
+    with by_offset(path) as (read, size):
         try:
-            headers = [
-                _read_header(file.fileno(), offset, size) for offset in _footer_offsets(file.fileno(), size)
-            ]
+            offsets = _footer_offsets(read, size)
+            headers = each(lambda offset: _read_header(read, offset, size), offsets, remote=is_remote(path))
         except struct.error:
             headers = [None]
     if not all(header and header.rows is not None for header in headers):
@@ -96,10 +95,10 @@ def file_headers(path: str) -> list[Header]:
 def stream_headers(path: str) -> list[Header]:
     """Up to the end marker, or the end of the file."""
     headers: list[Header] = []
-    with open(path, "rb", buffering=0) as file:
-        size, offset = os.fstat(file.fileno()).st_size, 0
+    with by_offset(path) as (read, size):
+        offset = 0
         try:
-            while offset < size and (header := _read_header(file.fileno(), offset, size)):
+            while offset < size and (header := _read_header(read, offset, size)):
                 headers.append(header)
                 offset = header.end
         except struct.error:

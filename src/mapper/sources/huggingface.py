@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
+from ..storage.paths import AnyPath
 from ..values.metadata import features_of, with_features
 from ..values.tensors import array_type
 from .joined import join
@@ -36,23 +36,23 @@ def is_dataset(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("datasets"), "Dataset", ()))
 
 
-def is_saved_dataset(folder: Path) -> bool:
+def is_saved_dataset(folder: AnyPath) -> bool:
     return (folder / "state.json").exists() and (folder / "dataset_info.json").exists()
 
 
-def _read_json(path: Path, pick: Callable[[Any], Any]) -> Any:
+def _read_json(path: AnyPath, pick: Callable[[Any], Any]) -> Any:
     try:
         return pick(json.loads(path.read_bytes()))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"cannot read {path}: {error!r}. Save the dataset again.") from None
 
 
-def saved_split_names(folder: Path) -> list[str]:
+def saved_split_names(folder: AnyPath) -> list[str]:
     path = folder / "dataset_dict.json"
     return _read_json(path, lambda data: list(map(str, data["splits"]))) if path.exists() else []
 
 
-def open_saved(folder: Path, open_files: OpenFiles) -> tuple[Source, str]:
+def open_saved(folder: AnyPath, open_files: OpenFiles) -> tuple[Source, str]:
     """Only the files that `state.json` lists: other Arrow files there are caches of later work."""
     names, format = _read_json(
         folder / "state.json",

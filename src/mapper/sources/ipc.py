@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from ..errors import InputError
+from ..storage.paths import by_offset, open_to_read
 from ..values.batches import compact, cut, size_of
 from ..values.kinds import contains
-from .fragment import InputFile, Reader, Stamp
+from .fragment import InputFile, Reader
 from .headers import Header, file_headers, stream_headers
-from .mapping import map_file
 from .source import PIECE_BYTES
+from .stamps import Stamp
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -47,11 +48,12 @@ def _with_unpacked_size(file: ArrowFile | ArrowStream) -> InputFile:
 
 
 class FileReader(Reader):
-    def __init__(self, path: str, seek_rows: Sequence[int] | None = None, decodes: bool = False) -> None:
-        super().__init__(path)
-        self._file = pa.ipc.open_file(self._mapped, options=_OPTIONS)
+    def __init__(
+        self, path: str, seek_rows: Sequence[int] | None = None, check: Callable[[], None] | None = None
+    ) -> None:
+        super().__init__(path, check)
+        self._file = pa.ipc.open_file(self._new_file(), options=_OPTIONS)
         self.schema = self._file.schema
-        self.decodes = decodes
         self.seek_rows = _starts(file_headers(path)) if seek_rows is None else seek_rows
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
@@ -64,7 +66,9 @@ class ArrowFile(InputFile):
     is_compressed: bool
 
     def open(self) -> Reader:
-        return FileReader(self.stamp.path, self.seek_rows, self.is_compressed)
+        reader = FileReader(self.stamp.path, self.seek_rows, self.stamp.check)
+        reader.decodes |= self.is_compressed
+        return reader
 
 
 def inspect_file(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
@@ -85,13 +89,13 @@ class ArrowStream(InputFile):
 
 class _StreamReader(Reader):
     def __init__(self, stream: ArrowStream) -> None:
-        super().__init__(stream.stamp.path)
+        super().__init__(stream.stamp.path, stream.stamp.check)
         self._offsets = stream.seek_offsets
         self.seek_rows = stream.seek_rows
-        self.decodes = stream.is_compressed
+        self.decodes |= stream.is_compressed
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
-        cursor = pa.BufferReader(self._mapped)
+        cursor = self._new_file()
         stream = pa.ipc.open_stream(cursor, options=_OPTIONS)
         # Arrow reads on from wherever the cursor stands, so the batches before need not be touched.
         cursor.seek(self._offsets[seek_index])
@@ -99,10 +103,9 @@ class _StreamReader(Reader):
 
 
 def inspect_stream(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
-    schema, messages = (
-        pa.ipc.open_stream(map_file(stamp.path), options=_OPTIONS).schema,
-        stream_headers(stamp.path),
-    )
+    with open_to_read(stamp.path) as file:
+        schema = pa.ipc.open_stream(file, options=_OPTIONS).schema
+    messages = stream_headers(stamp.path)
     _check_ending(stamp.path, messages[-1].end)
     headers = [header for header in messages if header.rows is not None]
     starts, offsets = _starts(headers), (*(header.offset for header in headers), messages[-1].end)
@@ -115,9 +118,8 @@ def inspect_stream(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
 
 def _check_ending(path: str, last_message_end: int) -> None:
     """Arrow itself reads a stream that was cut between two batches as if it were whole."""
-    with open(path, "rb") as file:
-        file.seek(last_message_end)
-        ending = file.read(64).removeprefix(STREAM_MAGIC)
+    with by_offset(path) as (read, _):
+        ending = read(64, last_message_end).removeprefix(STREAM_MAGIC)
     if not ending:
         raise InputError(
             f"the Arrow stream {path} has no end marker: it was cut short, or its writer was not closed. "

@@ -6,13 +6,13 @@ import bisect
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import SchemaError
+from ..storage.paths import AnyPath
 from ..values.facts import TYPED, Facts
 from ..values.kinds import same_type
 from ..values.metadata import features_of, metadata_for, tagged_fields, with_features
@@ -80,7 +80,7 @@ class Joined(Source):
     def window(self, start: int, stop: int) -> Source:
         return self._with([part.window(first, last) for part, first, last in self._overlaps(start, stop)])
 
-    def on_disk(self, folder: Path) -> Source:
+    def on_disk(self, folder: AnyPath) -> Source:
         return self._with([part.on_disk(folder) for part in self._parts])
 
     def pruned(self, names: Sequence[str]) -> Source:

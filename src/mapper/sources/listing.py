@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError
+from ..storage.paths import AnyPath, is_remote, parse_path
+from ..storage.s3_path import S3Path
 from .huggingface import is_saved_dataset, saved_split_names
 from .names import format_by_name, natural_order, split_by_name
 from .results import is_result
@@ -17,65 +19,73 @@ _NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "st
 _SAME_FAMILY = {"tsv": "csv", "jsonl": "json"}
 
 
-def is_whole_dataset(path: str) -> bool:
+def is_whole_dataset(path: AnyPath) -> bool:
     """A folder that lists its own files."""
-    return is_result(Path(path)) or is_saved_dataset(Path(path))
+    return is_result(path) or is_saved_dataset(path)
 
 
-def expand(name: str) -> list[str]:
+def expand(name: str | AnyPath) -> list[AnyPath]:
     """The files and folders that a path or a pattern stands for."""
-    if "://" in name:
-        raise InputError(f"{name} is a URL, and only local files can be read. Download it first.")
-    name = os.path.expanduser(name)
+    path = parse_path(name, InputError)
     # A file that exists wins over a pattern: brackets are common in real names.
-    if os.path.lexists(name):
-        return [name]
-    if not glob.has_magic(name):
-        raise InputError(f"there is no file or folder {name} (looked from {os.getcwd()}). Check the path.")
-    folder = next((str(parent) for parent in Path(name).parents if parent.is_dir()), "")
-    pattern = (
-        os.path.join(glob.escape(folder), os.path.relpath(name, folder)) if glob.has_magic(folder) else name
-    )
+    if path.exists() if isinstance(path, S3Path) else os.path.lexists(path):
+        return [path]
+    where = "" if is_remote(path) else f" (looked from {os.getcwd()})"
+    if not glob.has_magic(str(path)):
+        raise InputError(f"there is no file or folder {path}{where}. Check the path.")
     matches = [
-        path
-        for path in glob.glob(pattern, recursive=True)
-        if (is_whole_dataset(path) if os.path.isdir(path) else not _is_bookkeeping(Path(path)))
+        one for one in _glob(path) if (is_whole_dataset(one) if is_folder(one) else not _is_bookkeeping(one))
     ]
     # `results/**` matches both a result and its shards.
-    wholes = {os.path.normpath(path) for path in matches if os.path.isdir(path)}
-    matches = [path for path in matches if wholes.isdisjoint(map(str, Path(path).parents))]
+    wholes = set(filter(is_folder, matches))
+    matches = [one for one in matches if wholes.isdisjoint(one.parents)]
     if not matches:
-        raise InputError(f"no file matches {name} (looked from {os.getcwd()}). Check the pattern.")
-    return sorted(matches, key=natural_order)
+        raise InputError(f"no file matches {path}{where}. Check the pattern.")
+    return sorted(matches, key=lambda one: natural_order(str(one)))
 
 
-def _is_bookkeeping(path: Path) -> bool:
+def is_folder(path: AnyPath) -> bool:
+    return path.is_dir() if isinstance(path, S3Path) else os.path.isdir(path)
+
+
+def _glob(pattern: AnyPath) -> list[AnyPath]:
+    """The folders of the pattern that exist are taken as they are spelt."""
+    folder = next((parent for parent in pattern.parents if is_folder(parent)), None)
+    if folder is None:
+        return []
+    rest = "/".join(pattern.parts[len(folder.parts) :])
+    if isinstance(folder, S3Path):
+        return [*[folder] * (rest == "**"), *folder.glob(rest)]
+    return list(map(Path, glob.glob(os.path.join(glob.escape(str(folder)), rest), recursive=True)))
+
+
+def _is_bookkeeping(path: AnyPath) -> bool:
     return path.name.startswith((".", "_", "~$")) or path.name in _NOT_DATA or "_mapper" in path.parts
 
 
-def splits_among(files: Sequence[str]) -> dict[str, list[str]]:
+def splits_among(files: Sequence[AnyPath]) -> dict[str, list[AnyPath]]:
     """By the files' names. Where they name several splits, files that name none are left out."""
-    splits: dict[str, list[str]] = {}
+    splits: dict[str, list[AnyPath]] = {}
     for path in files:
-        if name := split_by_name(path):
+        if name := split_by_name(path.name):
             splits.setdefault(name, []).append(path)
     if len(splits) > 1 or sum(map(len, splits.values())) == len(files):
         return splits
     return {DEFAULT_SPLIT: list(files)}
 
 
-def splits_in(folder: Path, file_format: str | None) -> dict[str, list[str]]:
+def splits_in(folder: AnyPath, file_format: str | None) -> dict[str, list[AnyPath]]:
     """The files, or the one whole dataset, of each split in a folder."""
-    if is_whole_dataset(str(folder)):
-        return {DEFAULT_SPLIT: [str(folder)]}
+    if is_whole_dataset(folder):
+        return {DEFAULT_SPLIT: [folder]}
     if names := saved_split_names(folder):
-        return {name: [str(folder / name)] for name in names}
+        return {name: [folder / name] for name in names}
     try:
         entries = sorted(
             (one for one in folder.iterdir() if not _is_bookkeeping(one)),
             key=lambda one: natural_order(one.name),
         )
-    except OSError as error:
+    except PermissionError as error:
         raise InputError(f"cannot list {folder}: {error.strerror}. Check its permissions.") from None
     files = _data_files(folder, entries, file_format)
     # Beside files, a result is more likely made from them than a part of them.
@@ -104,15 +114,13 @@ def splits_in(folder: Path, file_format: str | None) -> dict[str, list[str]]:
     return {name: next(iter(splits.values())) for name, splits in inner.items()}
 
 
-def _data_files(folder: Path, entries: list[Path], file_format: str | None) -> list[str]:
-    families: dict[str, list[str]] = {}
+def _data_files(folder: AnyPath, entries: list[AnyPath], file_format: str | None) -> list[AnyPath]:
+    families: dict[str, list[AnyPath]] = {}
     for entry in entries:
         if (found := format_by_name(entry.name)) and not entry.is_dir():
-            families.setdefault(_SAME_FAMILY.get(found, found), []).append(str(entry))
+            families.setdefault(_SAME_FAMILY.get(found, found), []).append(entry)
     if file_format:
-        unnamed = [
-            str(one) for one in entries if not one.is_dir() and one.suffix.lower() not in (".md", ".py")
-        ]
+        unnamed = [one for one in entries if not one.is_dir() and one.suffix.lower() not in (".md", ".py")]
         return families.get(_SAME_FAMILY.get(file_format, file_format), [] if families else unnamed)
     if len(families) > 1:
         raise InputError(
@@ -121,7 +129,7 @@ def _data_files(folder: Path, entries: list[Path], file_format: str | None) -> l
     return next(iter(families.values()), [])
 
 
-def _holds_data(folder: Path) -> bool:
+def _holds_data(folder: AnyPath) -> bool:
     return is_result(folder) or any(
-        format_by_name(one.name) and not _is_bookkeeping(one) for one in folder.rglob("*")
+        format_by_name(one.name) and not _is_bookkeeping(one) for one in folder.glob("**/*")
     )

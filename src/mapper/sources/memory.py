@@ -13,13 +13,15 @@ from typing import IO, Any
 import pyarrow as pa
 import xxhash
 
+from ..storage.paths import AnyPath
 from ..store.converted import converted_path, make_once
 from ..store.files import replacing, writing_to
+from ..store.segments import feed
 from ..values.batches import size_of
-from .fragment import Stamp
 from .fragments import FragmentSource
 from .ipc import inspect_stream, write_stream
 from .source import BatchSource, Source
+from .stamps import Stamp
 
 
 class MemorySource(BatchSource):
@@ -47,7 +49,7 @@ class MemorySource(BatchSource):
         # Hashed every time: the table may share memory with an array that its owner has changed.
         return {"kind": "memory", "digest": digest_stream(self.schema, self._batches)}
 
-    def on_disk(self, folder: Path) -> Source:
+    def on_disk(self, folder: AnyPath) -> Source:
         path = folder / f"{self.describe()['digest']}.arrows"
         folder.mkdir(exist_ok=True)
         # Never synced, since it is always checked before it is relied on.
@@ -67,9 +69,9 @@ def _from_stream(data: pa.Buffer) -> MemorySource:
     return MemorySource(pa.ipc.open_stream(data).read_all())
 
 
-def open_spilled(path: Path) -> Source:
+def open_spilled(path: AnyPath) -> Source:
     schema, fragment = inspect_stream(Stamp.of(str(path)))
-    return FragmentSource(schema, [fragment], {"kind": "memory", "digest": path.stem})
+    return FragmentSource(schema, [fragment], {"kind": "memory", "digest": _digest_in(path)})
 
 
 def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> Source:
@@ -91,16 +93,18 @@ def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path)
     )
 
 
-def is_intact(spilled: Path) -> bool:
+def _digest_in(spilled: AnyPath) -> str:
+    return spilled.name.partition(".")[0]
+
+
+def is_intact(spilled: AnyPath) -> bool:
     """A spilled file is named by its hash."""
     hasher = xxhash.xxh3_128()
     try:
-        with spilled.open("rb") as file:
-            while block := file.read(1 << 20):
-                hasher.update(block)
-    except OSError:
+        feed(hasher.update, spilled)
+    except FileNotFoundError:
         return False
-    return hasher.hexdigest() == spilled.stem
+    return hasher.hexdigest() == _digest_in(spilled)
 
 
 def digest_stream(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:

@@ -1,4 +1,4 @@
-"""Files that must be decoded to be read. In order that is done in place; a shuffle unpacks them once."""
+"""Files that must be fetched or decoded to be read. In order that is done in place; a shuffle copies them once."""
 
 from __future__ import annotations
 
@@ -9,26 +9,40 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import OutputError
+from ..errors import MapperError, OutputError
+from ..storage.s3_client import reading
 from ..store.converted import converted_path, make_once
-from .fragment import Fragment, InputFile, Reader, Stamp
+from .fragment import Fragment, InputFile, Reader
 from .ipc import inspect_stream, write_stream
+from .stamps import Stamp
 
 
 @dataclass(frozen=True)
-class PackedFile(InputFile):
-    packed: InputFile
+class PackedFile(Fragment):
+    packed: Fragment
     cache_dir: str
+    rows: int
+    size: int
 
     @classmethod
-    def of(cls, packed: InputFile, cache_dir: Path) -> PackedFile:
-        return cls(packed.stamp, packed.rows, packed.size, packed, str(cache_dir))
+    def of(cls, packed: Fragment, cache_dir: Path) -> PackedFile:
+        return cls(packed, str(cache_dir), packed.rows, packed.size)
+
+    @property
+    def path(self) -> str:
+        return self.packed.path
+
+    def check(self, *, is_open: bool = False) -> None:
+        self.packed.check(is_open=is_open)
+
+    def unreadable(self, error: Exception) -> MapperError:
+        return self.packed.unreadable(error)
 
     @property
     def _copy(self) -> Path:
-        return converted_path(
-            self.cache_dir, ["unpacked", vars(self.stamp), getattr(self.packed, "columns", None)]
-        )
+        # A shard's name is never used twice.
+        identity = vars(self.packed.stamp) if isinstance(self.packed, InputFile) else self.path
+        return converted_path(self.cache_dir, ["unpacked", identity, getattr(self.packed, "columns", None)])
 
     def open(self) -> Reader:
         try:
@@ -38,14 +52,14 @@ class PackedFile(InputFile):
 
     def pruned(self, names: Sequence[str]) -> Fragment:
         pruned = self.packed.pruned(names)
-        return self if pruned is self.packed else dataclasses.replace(self, packed=pruned)  # type: ignore[arg-type]
+        return self if pruned is self.packed else dataclasses.replace(self, packed=pruned)
 
     def unpack(self) -> bool:
         def write(file: BinaryIO) -> None:
-            reader = self.packed.open()
-            batches = reader.all_batches()
-            first = next(batches)
-            write_stream(file, first.schema, itertools.chain([first], batches))
+            with reading():  # Or the store's failure would pass for the cache's.
+                batches = self.packed.open().all_batches()
+                first = next(batches)
+                write_stream(file, first.schema, itertools.chain([first], batches))
             self.check()
 
         try:

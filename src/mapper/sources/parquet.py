@@ -9,13 +9,16 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from ..storage.paths import is_remote
 from ..values.batches import size_of
-from .fragment import Fragment, InputFile, Reader, Stamp
+from .fragment import Fragment, InputFile, Reader
+from .stamps import Stamp
 
 MAGIC = b"PAR1"
 BATCH_BYTES = 4 << 20
 MAX_BATCH_ROWS = 4096
 FIRST_BATCH_ROWS = 16
+REMOTE_BUFFER_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class ParquetFile(InputFile):
     columns: tuple[str, ...] | None = None
 
     def open(self) -> Reader:
-        return _ParquetReader(self.stamp.path, self.batch_rows, self.columns)
+        return _ParquetReader(self.stamp, self.batch_rows, self.columns)
 
     def pruned(self, names: Sequence[str]) -> Fragment:
         # To Arrow's reader a dot means a field of a struct.
@@ -33,14 +36,17 @@ class ParquetFile(InputFile):
 
 
 class _ParquetReader(Reader):
-    decodes = True
-
-    def __init__(self, path: str, batch_rows: int, columns: tuple[str, ...] | None) -> None:
+    def __init__(self, stamp: Stamp, batch_rows: int, columns: tuple[str, ...] | None) -> None:
         import pyarrow.parquet as pq
 
-        super().__init__(path)
+        super().__init__(stamp.path, stamp.check)
+        self.decodes = True
         self.file = pq.ParquetFile(
-            pa.BufferReader(self._mapped), pre_buffer=False, page_checksum_verification=True
+            self._new_file(),
+            # Without a buffer, all of a row group's column is fetched at once.
+            buffer_size=REMOTE_BUFFER_BYTES if is_remote(stamp.path) else 0,
+            pre_buffer=False,
+            page_checksum_verification=True,
         )
         self.groups = [self.file.metadata.row_group(index) for index in range(self.file.num_row_groups)]
         self.seek_rows = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
@@ -55,7 +61,7 @@ class _ParquetReader(Reader):
 
 
 def inspect(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
-    reader = _ParquetReader(stamp.path, FIRST_BATCH_ROWS, None)
+    reader = _ParquetReader(stamp, FIRST_BATCH_ROWS, None)
     rows, size = reader.seek_rows[-1], sum(group.total_byte_size for group in reader.groups)
     # The stated size counts a repeated value once, however often it will be spelt out in memory.
     if (first := next(reader.batches(0), None)) is not None:

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import base64
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import CorruptDataError, InputError
+from ..storage.paths import AnyPath, each, is_remote, parse_path
 from ..values.kinds import schema_from_bytes
 from .files import FileOptions, open_files
-from .fragment import Stamp
 from .joined import join
 from .memory import is_intact, open_spilled
 from .results import finished_manifest, is_result, result_source
 from .settings import LoadSettings
 from .source import Source
+from .stamps import Stamp
 from .views import Cast, Projection, Selection
 
 
-def restore(description: dict[str, Any], spill_folder: Path, settings: LoadSettings) -> Source:
+def restore(description: dict[str, Any], spill_folder: AnyPath, settings: LoadSettings) -> Source:
     """Raises `InputError` unless the rows are still those that were described."""
 
     def inner() -> Source:
         return restore(description["of"], spill_folder, settings)
 
-    def spilled(suffix: str) -> Path:
+    def spilled(suffix: str) -> AnyPath:
         path = spill_folder / f"{description['digest']}.{suffix}"
         if not is_intact(path):
             raise InputError(
@@ -37,20 +37,20 @@ def restore(description: dict[str, Any], spill_folder: Path, settings: LoadSetti
 
     match description.get("kind"):
         case "files":
-            for file in description["files"]:
-                Stamp(file["path"], file["size"], file["mtime_ns"]).check()
+            stamps = list(map(Stamp.described_by, description["files"]))
+            each(Stamp.check, stamps, remote=is_remote(stamps[0].path))
             options = FileOptions(description.get("file_format"), _schema_in(description))
             return open_files(
                 [file.get("name", file["path"]) for file in description["files"]], options, settings
             )
         case "result":
-            folder = Path(description["path"])
+            folder = parse_path(description["path"])
             manifest = finished_manifest(folder) if is_result(folder) else None
             if manifest is None or manifest.id != description["id"]:
                 raise InputError(
                     f"the input {folder} has been moved or replaced since the job began. Put it back."
                 )
-            return result_source(folder, manifest)
+            return result_source(folder, manifest, settings)
         case "memory":
             return open_spilled(spilled("arrows"))
         case "columns":
@@ -60,7 +60,7 @@ def restore(description: dict[str, Any], spill_folder: Path, settings: LoadSetti
         case "range":
             return Selection(inner(), range(*description["range"]))
         case "rows":
-            return Selection(inner(), np.fromfile(spilled("indices"), "<i8"))
+            return Selection(inner(), np.frombuffer(spilled("indices").read_bytes(), "<i8"))
         case "concat":
             return join([restore(part, spill_folder, settings) for part in description["of"]])
     raise CorruptDataError(

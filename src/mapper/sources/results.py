@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from ..errors import CorruptDataError
+from ..storage.paths import AnyPath, is_remote
 from ..store.documents import Manifest, read_document
 from ..store.layout import Layout
 from ..values.kinds import schema_from_bytes
+from .fragment import Fragment
 from .fragments import FragmentSource
-from .shards import Shard
+from .packed import PackedFile
+from .settings import LoadSettings
+from .shards import RemoteShard, Shard
 from .source import Source
 
 
-def is_result(folder: Path) -> bool:
+def is_result(folder: AnyPath) -> bool:
     layout = Layout(folder)
     return layout.manifest.exists() or layout.work.is_dir()
 
 
-def finished_manifest(folder: Path) -> Manifest:
+def finished_manifest(folder: AnyPath) -> Manifest:
     manifest = read_document(Manifest, Layout(folder).manifest)
     if manifest is None:
         raise CorruptDataError(
@@ -27,8 +29,13 @@ def finished_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def result_source(folder: Path, manifest: Manifest) -> Source:
+def result_source(folder: AnyPath, manifest: Manifest, settings: LoadSettings) -> Source:
     root = str(folder)
-    shards = [Shard(root, part.path, part.rows, part.size) for one in manifest.segments for part in one.parts]
+    entries = ((root, part.path, part.rows, part.size) for one in manifest.segments for part in one.parts)
+    shards: list[Fragment] = (
+        [PackedFile.of(RemoteShard(*entry), settings.cache_dir) for entry in entries]
+        if is_remote(folder)
+        else [Shard(*entry) for entry in entries]
+    )
     description = {"kind": "result", "id": manifest.id, "path": root}
     return FragmentSource(schema_from_bytes(manifest.arrow_schema), shards, description)

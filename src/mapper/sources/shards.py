@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ..errors import CorruptDataError, MapperError
+from ..storage.s3_client import reading
 from .fragment import Fragment, Reader
 from .ipc import FileReader
+from .stamps import Stamp
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,12 @@ class Shard(Fragment):
             raise pa.ArrowInvalid(f"it has {reader.seek_rows[-1]:,} rows instead of {self.rows:,}")
         return reader
 
+    def _present_size(self, is_open: bool) -> int:
+        return os.stat(self.path).st_size
+
     def check(self, *, is_open: bool = False) -> None:
         try:
-            size = os.stat(self.path).st_size
+            size = self._present_size(is_open)
         except FileNotFoundError:
             if is_open:
                 return  # The mapping still holds the old rows.
@@ -47,3 +52,11 @@ class Shard(Fragment):
             f"the shard {self.path} is damaged: {error}. Run `mapper verify` on its folder, then its job "
             "again, which recomputes only the damaged shards."
         )
+
+
+class RemoteShard(Shard):
+    def _present_size(self, is_open: bool) -> int:
+        if is_open:
+            return self.size  # Nothing is mapped, and a fetch that comes short says so.
+        with reading():
+            return Stamp.of(self.path).size

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ..storage.paths import AnyPath
 from ..values.batches import coalesce, reorder, rows_within, take_rows
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 
@@ -57,7 +57,7 @@ class Source(ABC):
     def paths(self) -> list[str]:
         """The files behind the rows."""
 
-    def on_disk(self, folder: Path) -> Source:
+    def on_disk(self, folder: AnyPath) -> Source:
         """The same rows, readable by other processes: what is in memory is written to `folder`."""
         return self
 

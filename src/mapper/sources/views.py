@@ -6,7 +6,6 @@ import base64
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow as pa
 import xxhash
 
 from ..errors import MissingColumnError, SchemaError, suggest
+from ..storage.paths import AnyPath
 from ..store.files import replacing
 from ..values.batches import conform_in_pieces, cut
 from ..values.buffers import make_batch
@@ -52,7 +52,7 @@ class View(Source):
     def paths(self) -> list[str]:
         return self.inner.paths()
 
-    def on_disk(self, folder: Path) -> Source:
+    def on_disk(self, folder: AnyPath) -> Source:
         return self._over(self.inner.on_disk(folder))
 
     def pruned(self, names: Sequence[str]) -> Source:
@@ -193,7 +193,7 @@ class Selection(View):
     def _index_bytes(self) -> Any:
         return np.ascontiguousarray(self._indices, "<i8").view(np.uint8)
 
-    def on_disk(self, folder: Path) -> Source:
+    def on_disk(self, folder: AnyPath) -> Source:
         if not isinstance(self._indices, range):
             folder.mkdir(exist_ok=True)
             data = self._index_bytes()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import re
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
@@ -13,6 +12,8 @@ import xxhash
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError, model_validator
 
 from ..errors import CorruptDataError, Failure
+from ..storage.paths import AnyPath
+from ..storage.s3_client import StorageError
 from ..values.kinds import schema_from_bytes
 from .layout import SHARD_NAME
 from .segments import Checksum, Segment
@@ -87,6 +88,7 @@ class StoredJob(Document):
     working_folder: str
     import_path: tuple[str, ...]
     modules: tuple[str, ...]
+    users_packages: tuple[str, ...] = ()
 
 
 class StopReport(Document):
@@ -181,12 +183,14 @@ def matches_checksum(data: bytes) -> bool:
 D = TypeVar("D", bound=Document)
 
 
-def read_document(kind: type[D], path: Path) -> D | None:
+def read_document(kind: type[D], path: AnyPath) -> D | None:
     """None if there is no such file."""
     try:
         data = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except StorageError:
+        raise
     except OSError as error:
         raise CorruptDataError(f"cannot read {path}: {error.strerror}. Check its permissions.") from error
     except (ValueError, RecursionError) as error:
@@ -212,7 +216,7 @@ def read_document(kind: type[D], path: Path) -> D | None:
         ) from None
 
 
-def _malformed(path: Path, reason: str) -> CorruptDataError:
+def _malformed(path: AnyPath, reason: str) -> CorruptDataError:
     return CorruptDataError(
         f"{path} is damaged: {reason}. Restore it from a copy, or delete its folder and run the job again."
     )

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import mmap
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import OutputError
+from ..storage.paths import AnyPath
+from ..storage.s3_client import ADVICE, StorageError
+from ..storage.s3_path import S3Path
 from .layout import UNCOMMITTED_SUFFIX
 
 PRIVATE, SHARED = 0o600, 0o666
@@ -38,10 +43,14 @@ def sync(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(
-    path: Path, *, durable: bool, mode: int = SHARED, scratch: Path | None = None, name: str = ""
+    path: AnyPath, *, durable: bool, mode: int = SHARED, scratch: AnyPath | None = None, name: str = ""
 ) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block ends well. It is written as `name` in `scratch`."""
-    temporary = (scratch or path.parent) / ((name or path.name) + UNCOMMITTED_SUFFIX)
+    if isinstance(path, S3Path):
+        with _uploading(path) as file:
+            yield file
+        return
+    temporary = Path(str(scratch or path.parent)) / ((name or path.name) + UNCOMMITTED_SUFFIX)
     temporary.unlink(missing_ok=True)
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -57,8 +66,20 @@ def replacing(
         sync(path.parent)
 
 
-def output_error(error: OSError, folder: Path) -> OutputError:
-    remedy = _REMEDIES.get(error.errno or 0, "Remove the cause")
+@contextlib.contextmanager
+def _uploading(path: S3Path) -> Iterator[BinaryIO]:
+    """By way of a temporary file, since an upload that has begun cannot be called off."""
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.flush()
+        size = os.fstat(file.fileno()).st_size
+        path.write_bytes(mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) if size else b"")
+
+
+def output_error(error: OSError, folder: AnyPath) -> OutputError:
+    remedy = (
+        ADVICE if isinstance(error, StorageError) else _REMEDIES.get(error.errno or 0, "Remove the cause")
+    )
     failure = OutputError(
         f"cannot write to {folder}: {type(error).__name__}: {error}. {remedy}, then run the same call again. "
         "Finished shards are kept."
@@ -68,7 +89,7 @@ def output_error(error: OSError, folder: Path) -> OutputError:
 
 
 @contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
+def writing_to(folder: AnyPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:

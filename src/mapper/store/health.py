@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterable
-from pathlib import Path
 
+from ..storage.paths import AnyPath, each, is_remote
 from .files import replacing
 from .layout import Layout
-from .segments import Segment, damage_to
+from .segments import Part, Segment, damage_to
 
 
 def find_damage(
-    layout: Layout, segments: Iterable[Segment], listed_in: Path, *, thorough: bool = False
+    layout: Layout, segments: Iterable[Segment], listed_in: AnyPath, *, thorough: bool = False
 ) -> dict[str, str]:
     """What is wrong with each damaged shard, by name.
 
@@ -21,15 +21,16 @@ def find_damage(
     touched after the file that lists it, or an earlier thorough look found it damaged.
     """
     suspects = _reported(layout)
-    listed_at_ns = _changed_at_ns(listed_in)
-    damage = {}
-    for segment in segments:
-        for part in segment.parts:
-            path = layout.locate(part.path)
-            is_doubtful = not segment.durable or part.path in suspects or _changed_at_ns(path) > listed_at_ns
-            if problem := damage_to(part, path, thorough=thorough or is_doubtful):
-                damage[part.path] = problem
-    return damage
+    listed_at_ns, locate = _changed_at_ns(listed_in), layout.locator()
+
+    def examine(entry: tuple[Part, bool]) -> tuple[str, str | None]:
+        part, is_durable = entry
+        path = locate(part.path)
+        is_doubtful = not is_durable or part.path in suspects or _changed_at_ns(path) > listed_at_ns
+        return part.path, damage_to(part, path, thorough=thorough or is_doubtful)
+
+    entries = ((part, segment.durable) for segment in segments for part in segment.parts)
+    return {name: problem for name, problem in each(examine, entries, remote=layout.is_remote) if problem}
 
 
 def report_damage(layout: Layout, names: Iterable[str]) -> None:
@@ -47,8 +48,10 @@ def _reported(layout: Layout) -> set[str]:
         return set()
 
 
-def _changed_at_ns(path: Path) -> int:
+def _changed_at_ns(path: AnyPath) -> int:
     try:
+        if is_remote(path) and path.is_dir():  # A journal.
+            return max(map(_changed_at_ns, path.iterdir()), default=0)
         return path.stat().st_mtime_ns
     except FileNotFoundError:
         return 0

@@ -6,12 +6,18 @@ import bisect
 import contextlib
 import json
 import os
-from collections.abc import Iterable
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator
 
 from ..errors import Failure
+from ..storage.paths import AnyPath, each
+from ..storage.s3_path import S3Path
 from .documents import Base64, Model, check_segment
+from .files import replacing
 from .segments import Checksum, Segment
+
+_WHOLE, _MORE = ".whole", ".more"
+_OBJECT_NAME = re.compile(r"\d{12}\.(whole|more)")
 
 
 class Record(Model):
@@ -26,14 +32,25 @@ def encode(records: Iterable[Record]) -> bytes:
     return b"".join(b"%s %s\n" % (str(Checksum(body)).encode(), body) for body in bodies)
 
 
-def read(path: Path) -> list[Record]:
+def read(path: AnyPath) -> list[Record]:
     """The records in force, in row order. A damaged line is passed over, and its rows run again."""
     records: list[Record] = []
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            if record := _parse(line):
-                supersede(records, record)
+    for record in filter(None, map(_parse, _lines(path))):
+        supersede(records, record)
     return records
+
+
+def _lines(path: AnyPath) -> Iterator[bytes]:
+    # A journal that is going belongs to a job that has just been published.
+    with contextlib.suppress(FileNotFoundError):
+        if isinstance(path, S3Path):
+            objects = _objects(path)
+            first = max((index for index, one in enumerate(objects) if one.suffix == _WHOLE), default=0)
+            for data in each(S3Path.read_bytes, objects[first:], remote=True):
+                yield from data.splitlines(keepends=True)
+        else:
+            with path.open("rb") as file:
+                yield from file
 
 
 def supersede(records: list[Record], record: Record) -> list[Record]:
@@ -56,8 +73,13 @@ def _parse(line: bytes) -> Record | None:
     return record
 
 
-def append(path: Path, records: Iterable[Record], *, durable: bool) -> None:
-    with path.open("a+b") as file:
+def replace(path: AnyPath, records: Iterable[Record], *, durable: bool) -> None:
+    with replacing(path, durable=durable) as file:
+        file.writelines(encode([record]) for record in records)
+
+
+def append(path: AnyPath, records: Iterable[Record], *, durable: bool) -> None:
+    with open(str(path), "a+b") as file:
         size = file.seek(0, os.SEEK_END)
         # A crash or a full disk may have cut the last line short; it must not swallow the next.
         is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
@@ -65,3 +87,16 @@ def append(path: Path, records: Iterable[Record], *, durable: bool) -> None:
         file.flush()
         if durable:
             os.fsync(file.fileno())
+
+
+def upload(folder: S3Path, number: int, records: Iterable[Record], *, starts_anew: bool) -> None:
+    """In S3 the journal is numbered objects, read in order from the last that starts it anew."""
+    (folder / f"{number:012d}{_WHOLE if starts_anew else _MORE}").write_bytes(encode(records))
+
+
+def next_number(folder: S3Path) -> int:
+    return max((int(one.name[:12]) + 1 for one in _objects(folder)), default=0)
+
+
+def _objects(folder: S3Path) -> list[S3Path]:
+    return sorted(one for one in folder.iterdir() if _OBJECT_NAME.fullmatch(one.name))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+
+from ..storage.paths import AnyPath, is_remote
 
 MANIFEST_NAME = "_manifest.json"
 WORK_NAME = "_mapper"
@@ -25,53 +26,73 @@ def shard_names(start_row: int) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Layout:
-    root: Path
+    root: AnyPath
 
     @property
-    def manifest(self) -> Path:
+    def is_remote(self) -> bool:
+        return is_remote(self.root)
+
+    @property
+    def manifest(self) -> AnyPath:
         return self.root / MANIFEST_NAME
 
     @property
-    def work(self) -> Path:
+    def work(self) -> AnyPath:
         return self.root / WORK_NAME
 
     @property
-    def lock(self) -> Path:
+    def lock(self) -> AnyPath:
         return self.work / "lock"
 
     @property
-    def job(self) -> Path:
+    def job(self) -> AnyPath:
         return self.work / "job.json"
 
     @property
-    def journal(self) -> Path:
+    def journal(self) -> AnyPath:
         return self.work / "journal"
 
     @property
-    def function(self) -> Path:
+    def function(self) -> AnyPath:
         return self.work / "function.pickle"
 
     @property
-    def publication(self) -> Path:
+    def publication(self) -> AnyPath:
         return self.work / "publish.json"
 
     @property
-    def damage_report(self) -> Path:
+    def damage_report(self) -> AnyPath:
         return self.work / "damaged.json"
 
     @property
-    def stop_report(self) -> Path:
+    def stop_report(self) -> AnyPath:
         return self.work / "stopped.json"
 
     @property
-    def staging(self) -> Path:
-        return self.work / "shards"
+    def notes(self) -> tuple[AnyPath, ...]:
+        """The single files of a job in progress, in the order in which they go."""
+        return self.function, self.job, self.damage_report, self.stop_report
 
     @property
-    def inputs(self) -> Path:
+    def staging(self) -> AnyPath:
+        return self.root if self.is_remote else self.work / "shards"
+
+    def uncommitted(self, name: str) -> AnyPath:
+        """Where a worker writes a shard."""
+        return self.staging / (name if self.is_remote else name + UNCOMMITTED_SUFFIX)
+
+    @property
+    def inputs(self) -> AnyPath:
         return self.work / "inputs"
 
-    def locate(self, name: str) -> Path:
+    def locate(self, name: str) -> AnyPath:
         """A job's shard is staged, unless the job took it over from the finished result."""
         staged = self.staging / name
-        return staged if staged.exists() else self.root / name
+        return staged if self.is_remote or staged.exists() else self.root / name
+
+    def locator(self) -> Callable[[str], AnyPath]:
+        """`locate` for many shards: in S3, one listing saves a request for each."""
+        if not self.is_remote:
+            return self.locate
+        listed = {path.name: path for path in self.root.iterdir()}
+        return lambda name: listed.get(name) or self.root / name

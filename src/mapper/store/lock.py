@@ -1,12 +1,14 @@
-"""One writer an output."""
+"""One writer an output. In S3 there is no lock, and that is the caller's duty."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import fcntl
+import os
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import filelock
 import psutil
@@ -20,14 +22,15 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
 @contextlib.contextmanager
 def exclusive(layout: Layout, while_waiting: Callable[[], None]) -> Iterator[None]:
     """Hold the folder's lock. `while_waiting` is called between tries, and may raise to give up."""
-    lock = _acquire(layout, while_waiting)
+    lock = None if layout.is_remote else _acquire(layout, while_waiting)
     try:
         yield
     finally:
         # Removed while still held, so that a waiter cannot lock a file which is about to vanish.
-        with contextlib.suppress(OSError):
-            layout.lock.unlink()
-        lock.release()
+        if lock is not None:
+            with contextlib.suppress(OSError):
+                layout.lock.unlink()
+            lock.release()
         with contextlib.suppress(OSError):
             layout.work.rmdir()
 
@@ -43,13 +46,15 @@ def give_up() -> None:
 
 def clear_stale(layout: Layout) -> None:
     """Remove the lock of a writer that died just after finishing."""
-    if layout.work.exists() and not layout.job.exists():
+    if not layout.is_remote and layout.work.exists() and not layout.job.exists():
         with contextlib.suppress(InUse, OSError), exclusive(layout, give_up):
             pass
 
 
 def is_held(layout: Layout) -> bool:
     """Only looks, so it works in a read-only folder."""
+    if not isinstance(layout.lock, Path):
+        return False
     try:
         with layout.lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -67,14 +72,14 @@ def _acquire(layout: Layout, while_waiting: Callable[[], None]) -> filelock.Base
     while True:
         try:
             layout.work.mkdir(parents=True, exist_ok=True)
-            lock = kind(layout.lock, thread_local=False)
+            lock = kind(str(layout.lock), thread_local=False)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*flock")  # It falls back on a lock file, as it should.
                 lock.acquire(timeout=POLL_SECONDS)
         except filelock.Timeout:
             while_waiting()
         except FileNotFoundError:
-            if layout.root.is_symlink() and not layout.root.exists():
+            if os.path.islink(str(layout.root)) and not layout.root.exists():
                 raise
             while_waiting()  # The last holder removed the folder as it left.
         except OSError as error:

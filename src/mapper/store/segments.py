@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import xxhash
+
+from ..storage.paths import AnyPath, open_to_read
 
 CHECKSUM_ALGORITHM = "xxh3_64"
 _READ_BYTES = 1 << 20
@@ -49,7 +51,13 @@ class Checksum:
         return f"{CHECKSUM_ALGORITHM}:{self._hasher.hexdigest()}"
 
 
-def damage_to(part: Part, path: Path, *, thorough: bool) -> str | None:
+def feed(update: Callable[[bytes], object], path: AnyPath) -> None:
+    with open_to_read(path) as file:
+        while block := file.read(_READ_BYTES):
+            update(block)
+
+
+def damage_to(part: Part, path: AnyPath, *, thorough: bool) -> str | None:
     """What is wrong with a shard, if anything. Only a thorough look reads it."""
     try:
         size = path.stat().st_size
@@ -57,9 +65,7 @@ def damage_to(part: Part, path: Path, *, thorough: bool) -> str | None:
             return f"has {size:,} bytes instead of {part.size:,}"
         if thorough:
             checksum = Checksum()
-            with path.open("rb", buffering=0) as file:
-                while block := file.read(_READ_BYTES):
-                    checksum.update(block)
+            feed(checksum.update, path)
             if str(checksum) != part.checksum:
                 return "does not match its checksum"
     except FileNotFoundError:

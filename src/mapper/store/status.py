@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from ..errors import Failure, InputError
+from ..storage.paths import AnyPath
+from ..storage.s3_client import reading
 from . import journal
 from .documents import Job, Manifest, Publication, StopReport, StoredJob, matches_checksum, read_document
 from .health import find_damage, report_damage
@@ -32,13 +33,14 @@ class Status:
     failures: tuple[Failure, ...]
 
 
-def _no_job(root: Path) -> InputError:
+def _no_job(root: AnyPath) -> InputError:
     return InputError(
         f"{root} holds no job or result. Give the `output` of one, or the `path` of its MapError."
     )
 
 
-def status_of(root: Path) -> Status:
+@reading()
+def status_of(root: AnyPath) -> Status:
     layout = Layout(root)
     is_running = is_held(layout)
     if publication := read_document(Publication, layout.publication):
@@ -48,9 +50,13 @@ def status_of(root: Path) -> Status:
     if pending := read_document(StoredJob, layout.job):
         records = journal.read(layout.journal)
         skipped = tuple(failure for record in records for failure in record.failures)
+        known = set(skipped)
         report = None if is_running else read_document(StopReport, layout.stop_report)
-        given_up = tuple(one for one in report.failures if one not in set(skipped)) if report else ()
-        reason = report.reason if report else None if is_running else "its process was killed"
+        given_up = tuple(one for one in report.failures if one not in known) if report else ()
+        silence = (
+            "its process was killed" + ", or is still running: S3 has no lock to tell" * layout.is_remote
+        )
+        reason = report.reason if report else None if is_running else silence
         segments = tuple(record.segment for record in records)
         return _count(
             root, pending.job, "running" if is_running else "unfinished", segments, skipped, given_up, reason
@@ -66,7 +72,7 @@ def status_of(root: Path) -> Status:
 
 
 def _count(
-    root: Path,
+    root: AnyPath,
     job: Job,
     state: State,
     segments: tuple[Segment, ...],
@@ -100,7 +106,8 @@ class Verdict:
     """What is wrong, by file name."""
 
 
-def verify(root: Path) -> Verdict:
+@reading()
+def verify(root: AnyPath) -> Verdict:
     """Reads every byte of the result and of a job in progress. Leaves word of damage for the next run."""
     layout = Layout(root)
     finished, pending = read_document(Manifest, layout.manifest), read_document(StoredJob, layout.job)

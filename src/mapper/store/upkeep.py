@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CorruptDataError, InputError
+from .disk_folder import DiskFolder
 from .files import writing_to
-from .folder import Folder
 from .layout import CONVERTED_NAME, RESULTS_NAME, Layout
 from .lock import InUse, exclusive, give_up, is_held
 from .status import status_of
@@ -61,6 +61,6 @@ def remove(entry: Entry) -> None:
     layout = Layout(Path(entry.path))
     with writing_to(layout.root), contextlib.suppress(InUse):
         with exclusive(layout, give_up):
-            Folder(layout, durable=False).drop_everything()
+            DiskFolder(layout, durable=False).drop_everything()
         with contextlib.suppress(OSError):
             layout.root.rmdir()

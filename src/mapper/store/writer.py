@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ..errors import SchemaError
+from ..storage.paths import open_new
 from ..values.batches import coalesce, compact, size_of, with_dictionaries_of
 from ..values.buffers import TooLarge
 from ..values.conform import conform_batch
 from ..values.kinds import schema_to_bytes
-from .layout import UNCOMMITTED_SUFFIX, shard_names
+from .layout import Layout, shard_names
 from .segments import Checksum, Part
 
 FLUSH_BYTES = 1 << 20
@@ -26,10 +26,10 @@ _SYNC_FILE_RANGE_WRITE = 2
 class ShardWriter:
     """Usually writes one file. It starts another when the schema widens or a dictionary changes."""
 
-    def __init__(self, folder: Path, start_row: int, durable: bool) -> None:
+    def __init__(self, layout: Layout, start_row: int, durable: bool) -> None:
         self.parts: list[Part] = []
         self.schemas: set[bytes] = set()
-        self._folder = folder
+        self._layout = layout
         self._names = shard_names(start_row)
         self._durable = durable
         self._file: _ShardFile | None = None
@@ -65,7 +65,7 @@ class ShardWriter:
 
     def start_file(self, schema: pa.Schema) -> _ShardFile:
         self._close_file()
-        self._file = _ShardFile(self._folder, next(self._names), schema, self._durable)
+        self._file = _ShardFile(self._layout, next(self._names), schema, self._durable)
         self.schemas.add(schema_to_bytes(schema))
         return self._file
 
@@ -97,7 +97,7 @@ class ShardWriter:
             self._file = None
         for name in names:
             with contextlib.suppress(OSError):
-                (self._folder / (name + UNCOMMITTED_SUFFIX)).unlink()
+                self._layout.uncommitted(name).unlink()
 
 
 class _ShardFile:
@@ -105,15 +105,16 @@ class _ShardFile:
 
     closed = False
 
-    def __init__(self, folder: Path, name: str, schema: pa.Schema, durable: bool) -> None:
+    def __init__(self, layout: Layout, name: str, schema: pa.Schema, durable: bool) -> None:
         self.name = name
         self.size = 0
         self._schema = schema
         self._rows = 0
         self._model: pa.RecordBatch | None = None
         self._checksum = Checksum()
-        self._written_back = 0 if durable and sys.platform == "linux" else sys.maxsize
-        self._file = (folder / (name + UNCOMMITTED_SUFFIX)).open("xb")
+        writes_back = durable and sys.platform == "linux" and not layout.is_remote
+        self._written_back = 0 if writes_back else sys.maxsize
+        self._file = open_new(layout.uncommitted(name))
         self._writer = pa.ipc.new_file(pa.PythonFile(self, "w"), schema)
 
     def write(self, data: Any) -> None:

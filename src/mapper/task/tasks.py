@@ -10,6 +10,8 @@ from pathlib import Path
 from ..errors import SchemaError
 from ..sources.ipc import FileReader
 from ..sources.source import Source
+from ..storage.paths import AnyPath
+from ..store.files import sync
 from ..store.layout import Layout
 from ..store.segments import Segment, damage_to
 from ..store.writer import ShardWriter
@@ -32,15 +34,19 @@ _ROW_RUNNERS: dict[str, type[RowRunner]] = {
 
 @dataclass(frozen=True)
 class Destination:
-    root: Path
+    root: AnyPath
     durable: bool
+    syncs: bool = False
+    """For a worker on another machine, whose unwritten pages the coordinator's sync would not reach."""
 
     @contextlib.contextmanager
     def writer(self, start_row: int) -> Iterator[ShardWriter]:
-        writer = ShardWriter(Layout(self.root).staging, start_row, self.durable)
+        writer = ShardWriter(layout := Layout(self.root), start_row, self.durable)
         try:
             yield writer
             writer.close()
+            for part in writer.parts if self.syncs else ():
+                sync(Path(str(layout.uncommitted(part.path))))
         except BaseException:
             writer.discard()
             raise

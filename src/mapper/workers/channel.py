@@ -6,7 +6,7 @@ import pickle
 import socket
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,11 +94,12 @@ class Exited:
 @dataclass(frozen=True)
 class Setup:
     payload_path: str | None
-    prepare: Callable[[Any], Any] | None
+    prepare: str | None
+    module_roots: Mapping[str, str]
     environment: dict[str, str]
     working_folder: str | None
     rank: int
-    log_levels: dict[str, int]
+    log_levels: Mapping[str, int]
     memory_share_bytes: int
     reported_modules: tuple[str, ...]
 

@@ -18,7 +18,7 @@ from .channel import Broke, Channel, Done, Ready, Setup
 from .exceptions import PackedError, pack_error
 from .limits import process_bytes
 from .protocol import CELL_BYTES, STOP_WANTED, Context
-from .shipping.unpack import unpack
+from .shipping.unpack import module_attribute, unpack
 
 STACK_DUMP_SIGNAL = signal.SIGUSR2
 USABLE_SHARE_OF_HEADROOM = 0.5
@@ -88,8 +88,10 @@ def _serve(channel: Channel, cell: memoryview) -> None:
     if setup.working_folder and os.path.isdir(setup.working_folder):
         os.chdir(setup.working_folder)
     try:
-        payload = unpack(setup.payload_path, classes) if setup.payload_path else None
-        payload = setup.prepare(payload) if setup.payload_path and setup.prepare else payload
+        payload = unpack(setup.payload_path, classes, setup.module_roots) if setup.payload_path else None
+        if setup.payload_path and setup.prepare:
+            module, _, name = setup.prepare.partition(":")
+            payload = module_attribute(module, name)(payload)
     except BaseException as error:
         channel.send(Broke(pack(error)))
         return

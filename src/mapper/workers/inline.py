@@ -46,11 +46,11 @@ class InlineExecutor:
             payload = self._load_payload()
         except Exception as error:
             self._current = None
-            return [StartFailed(task_id, f"raised {summarise(error)}", error)]
+            return [StartFailed(task_id, f"raised {summarise(error)}", keep_error(error))]
         try:
             return [Finished(task_id, task.run(Context(payload, 0, self._cell, self._on_pause, keep_error)))]
         except Exception as error:
-            return [Raised(task_id, error)]
+            return [Raised(task_id, keep_error(error))]
         finally:
             self._current = None
 

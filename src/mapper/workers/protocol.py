@@ -63,7 +63,7 @@ class Finished:
 @dataclass(frozen=True)
 class Raised:
     task_id: int
-    error: BaseException
+    error: PackedError
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Died:
 class StartFailed:
     task_id: int
     message: str
-    error: BaseException | None = None
+    error: PackedError | None = None
 
 
 Event = Finished | Raised | Died | StartFailed

@@ -8,16 +8,22 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from .channel import Channel
 from .exceptions import dumps_for_caller, loads_from_worker
 
 MAX_UNFINISHED_LINE_CHARS = 1 << 16
 _PLAIN_TYPES = (str, int, float, bool, type(None))
+
+
+@dataclass(frozen=True)
+class Printed:
+    stream_name: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,13 @@ class Warned:
     module: str | None
 
 
+Utterance = Printed | Logged | Warned
+
+
+class Listener(Protocol):
+    def hear(self, utterance: Utterance) -> None: ...
+
+
 def log_levels() -> dict[str, int]:
     """The caller's levels by logger name, so that a worker sends no record that would be dropped."""
     loggers = list(logging.root.manager.loggerDict.values())
@@ -42,7 +55,7 @@ def log_levels() -> dict[str, int]:
     return {"": logging.root.level, **levels}
 
 
-def forward_logs_and_warnings(channel: Channel, levels: dict[str, int], classes: Sequence[type]) -> None:
+def forward_logs_and_warnings(channel: Channel, levels: Mapping[str, int], classes: Sequence[type]) -> None:
     """Runs in a worker."""
     worker_pid = os.getpid()
 
@@ -85,6 +98,20 @@ def _module_running(filename: str) -> str | None:
     return frame.f_globals.get("__name__") if frame else None
 
 
+class Recorder:
+    """Runs on a node, until the caller asks."""
+
+    def __init__(self) -> None:
+        self._heard: list[Utterance] = []
+
+    def hear(self, utterance: Utterance) -> None:
+        self._heard.append(utterance)
+
+    def take(self) -> list[Utterance]:
+        heard, self._heard = self._heard, []
+        return heard
+
+
 class Replayer:
     """Runs in the caller. `make_way` takes the progress bar off the screen while something is written."""
 
@@ -95,9 +122,18 @@ class Replayer:
         self._classes = classes
         self._warnings_seen: set[Warned] = set()
 
-    def write(self, stream_name: str, text: str) -> None:
+    def hear(self, utterance: Utterance) -> None:
+        match utterance:
+            case Printed(stream_name, text):
+                self._write(stream_name, text)
+            case Logged():
+                self._log(utterance)
+            case Warned():
+                self._warn(utterance)
+
+    def _write(self, stream_name: str, text: str) -> None:
         stream = getattr(sys, stream_name)
-        if not text or stream is None:
+        if stream is None:
             return
         # A closed pipe (`| head`) or a narrow encoding must not end a long job.
         encoding = getattr(stream, "encoding", None) or "utf-8"
@@ -105,13 +141,13 @@ class Replayer:
             stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()
 
-    def log(self, logged: Logged) -> None:
+    def _log(self, logged: Logged) -> None:
         record = logging.makeLogRecord(logged.attributes)
         if record.levelno > logging.root.manager.disable:
             with self._make_way():
                 logging.getLogger(record.name).handle(record)
 
-    def warn(self, warned: Warned) -> None:
+    def _warn(self, warned: Warned) -> None:
         # Every new worker warns afresh; a plain loop would warn once.
         if warned in self._warnings_seen:
             return

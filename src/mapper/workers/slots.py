@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import enum
 import threading
+from collections.abc import Sequence
+
+COSTLY_SETUP_SHARE = 0.05
+MIN_TURN_SECONDS = 2.0
 
 
 class Debt(enum.Enum):
@@ -14,13 +18,18 @@ class Debt(enum.Enum):
     """There are more jobs than workers, so they must alternate."""
     A_WORKER_NOW = enum.auto()
 
+    def is_due(self, held_seconds: float, setup_seconds: float) -> bool:
+        """A turn is long enough to keep set-up a small share of it."""
+        turn_seconds = max(MIN_TURN_SECONDS, setup_seconds / COSTLY_SETUP_SHARE)
+        return self is Debt.A_WORKER_NOW or (self is Debt.A_TURN and held_seconds > turn_seconds)
+
 
 class Slots:
     """A free rank goes to the waiting job that holds the fewest, and among those to the one first in line."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._free = set(range(count))
+    def __init__(self, ranks: Sequence[int]) -> None:
+        self.count = len(ranks)
+        self._free = set(ranks)
         self._queue: list[object] = []
         self._held: dict[object, int] = {}
         """Only of jobs that have had a rank."""

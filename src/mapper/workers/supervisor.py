@@ -5,9 +5,8 @@ from __future__ import annotations
 import select
 import signal
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from .channel import Broke, Done, Exited, Launch, Launched, Ready, Setup
 from .handle import Verdict, Worker, describe_exit
@@ -26,13 +25,11 @@ from .protocol import (
     call_in,
     clear_cell,
 )
-from .relay import Logged, Replayer, Warned, log_levels
-from .slots import Debt, Slots
+from .relay import Listener, Logged, Printed, Warned
+from .slots import COSTLY_SETUP_SHARE, Debt, Slots
 from .watchdog import Watchdog
 
 COSTLY_SETUP_SECONDS = 0.1
-COSTLY_SETUP_SHARE = 0.05
-MIN_TURN_SECONDS = 2.0
 EXIT_GRACE_SECONDS = 2.0
 KEPT_ERROR_OUTPUT_CHARS = 2_000
 FORGIVEN_START_KILLS = 2
@@ -48,10 +45,13 @@ class WorkerSpec:
     """Slow imports that only some jobs need: the template takes them up once a worker has."""
     payload_path: str | None = None
     """Without a payload no code of the user's runs, and a worker serves any number of tasks."""
-    prepare: Callable[[Any], Any] | None = None
-    """Turns the payload into what tasks get. Its time and its failure count as the worker's start."""
+    prepare: str | None = None
+    """`module:function`, which turns the payload into what tasks get. It counts as the worker's start."""
+    module_roots: Mapping[str, str] = field(default_factory=dict)
+    """The folders to import some top-level names from, wherever the payload had them."""
+    log_levels: Mapping[str, int] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
     rank_environments: Sequence[dict[str, str]] = ()
-    shipped_classes: Sequence[type] = ()
     import_path: tuple[str, ...] = ()
     working_folder: str | None = None
     memory_limit_bytes: int | None = None
@@ -59,14 +59,15 @@ class WorkerSpec:
 
 
 class LocalExecutor:
-    def __init__(self, launcher: Launcher, slots: Slots, spec: WorkerSpec, replayer: Replayer) -> None:
+    def __init__(
+        self, launcher: Launcher, slots: Slots, spec: WorkerSpec, listener: Listener, watchdog: Watchdog
+    ) -> None:
         self._launcher = launcher
         self._slots = slots
         self._spec = spec
-        self._replayer = replayer
+        self._listener = listener
         self._template = launcher.acquire(spec.import_path)
-        self._watchdog = Watchdog(slots.count, spec.memory_limit_bytes, spec.timeout_seconds)
-        self._log_levels = log_levels()
+        self._watchdog = watchdog
         self._workers: list[Worker] = []
         self._reserved: Worker | None = None
         self._wants_rank = False
@@ -137,6 +138,9 @@ class LocalExecutor:
     def memory_bytes(self) -> int:
         return sum(worker.memory_bytes for worker in self._workers)
 
+    def setup_seconds(self) -> float:
+        return max((worker.setup_seconds for worker in self._workers), default=0.0)
+
     def wait(self, seconds: float) -> list[Event]:
         if not self._wants_rank:
             self._slots.leave_queue(self)
@@ -159,9 +163,7 @@ class LocalExecutor:
         if debt is Debt.NOTHING or any(worker.is_leaving or worker.is_yielding for worker in self._workers):
             return
         for worker in reversed(self._workers):
-            # A turn is long enough to keep set-up a small share of it.
-            turn_seconds = max(MIN_TURN_SECONDS, worker.setup_seconds / COSTLY_SETUP_SHARE)
-            if debt is Debt.A_WORKER_NOW or time.monotonic() - worker.launched_at > turn_seconds:
+            if debt.is_due(time.monotonic() - worker.launched_at, worker.setup_seconds):
                 worker.is_yielding = True
                 worker.cell[STOP_WANTED] = 1
                 return
@@ -196,7 +198,8 @@ class LocalExecutor:
     def _show(self, worker: Worker, stream_name: str, text: str) -> None:
         if stream_name == "stderr":
             worker.last_error_output = (worker.last_error_output + text)[-KEPT_ERROR_OUTPUT_CHARS:]
-        self._replayer.write(stream_name, text)
+        if text:
+            self._listener.hear(Printed(stream_name, text))
 
     def _set_up(self, worker: Worker, launched: Launched) -> None:
         worker.pid, worker.launched_at = launched.pid, time.monotonic()
@@ -209,20 +212,19 @@ class LocalExecutor:
             Setup(
                 spec.payload_path,
                 spec.prepare,
-                environment,
+                spec.module_roots,
+                {**spec.environment, **environment},
                 spec.working_folder,
                 worker.rank,
-                self._log_levels,
+                spec.log_levels,
                 share,
                 spec.preload_once_used,
             )
         )
 
     def _handle(self, worker: Worker, message: object) -> None:
-        if isinstance(message, Logged):
-            self._replayer.log(message)
-        elif isinstance(message, Warned):
-            self._replayer.warn(message)
+        if isinstance(message, Logged | Warned):
+            self._listener.hear(message)
         elif worker.task_id is None:
             return
         elif isinstance(message, Ready):
@@ -234,8 +236,8 @@ class LocalExecutor:
             self._template.learned_modules.update(message.imported)
             self._end_task(worker, Finished(worker.task_id, message.result), self._keeps(worker, message))
         elif isinstance(message, Broke):
-            error = message.error.unpack(self._spec.shipped_classes)
-            failed_start = StartFailed(worker.task_id, f"raised {message.error.summary}", error)
+            error = message.error
+            failed_start = StartFailed(worker.task_id, f"raised {error.summary}", error)
             self._end_task(worker, Raised(worker.task_id, error) if worker.is_ready else failed_start, False)
 
     def _keeps(self, worker: Worker, done: Done) -> bool:

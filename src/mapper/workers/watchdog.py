@@ -21,12 +21,23 @@ MAX_RESERVE_BYTES = 1 << 30
 
 
 class Watchdog:
-    def __init__(self, workers: int, memory_limit_bytes: int | None, timeout_seconds: float | None) -> None:
+    def __init__(
+        self,
+        workers: int,
+        memory_limit_bytes: int | None,
+        timeout_seconds: float | None,
+        *,
+        caps_reserve: bool = True,
+    ) -> None:
+        self.has_neighbours = False
+        """Whether this machine has workers of the same job that another watchdog looks after."""
         self._limit_bytes = memory_limit_bytes
         self._timeout_seconds = timeout_seconds
         self._gauge = MemoryGauge()
         memory = self._gauge.read()
-        self._reserve_bytes = min(int(memory.total_bytes * RESERVE_SHARE), MAX_RESERVE_BYTES)
+        self._reserve_bytes = int(memory.total_bytes * RESERVE_SHARE)
+        if caps_reserve:
+            self._reserve_bytes = min(self._reserve_bytes, MAX_RESERVE_BYTES)
         # A machine that is nearly full to begin with must not make every row look too large.
         self._budget_bytes = max(memory.available_bytes - self._reserve_bytes, self._reserve_bytes)
         self.share_bytes = memory_limit_bytes or self._budget_bytes // workers
@@ -60,7 +71,9 @@ class Watchdog:
             return None
         self._kernel_kills += 1
         message = "the system ran out of memory and killed the worker"
-        return Verdict("evicted" if has_company else "memory", message, call_in(worker.cell))
+        return Verdict(
+            "evicted" if has_company or self.has_neighbours else "memory", message, call_in(worker.cell)
+        )
 
     def _measure(self, workers: list[Worker], now: float) -> None:
         pids = {worker: worker.pid for worker in workers if worker.pid}
@@ -98,7 +111,8 @@ class Watchdog:
         if self._gauge.read().available_bytes >= self._reserve_bytes:
             return
         largest = max(workers, key=lambda worker: worker.memory_bytes)
-        if len(workers) > 1:
+        # Among neighbours, which see the same shortage, only one that is over its share makes room.
+        if len(workers) > 1 or (self.has_neighbours and largest.memory_bytes > self.share_bytes):
             victim = next((worker for worker in workers if worker.is_idle), largest)
             _condemn(victim, Verdict("evicted", "memory ran short", None))
         elif largest.memory_bytes > self._budget_bytes:

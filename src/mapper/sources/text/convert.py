@@ -15,9 +15,9 @@ from ...progress.displays import choose_display
 from ...progress.meter import Meter
 from ...store.converted import converted_path, make_once
 from ...values.kinds import schema_to_bytes
-from ..fragment import Stamp
 from ..ipc import write_stream
 from ..settings import LoadSettings
+from ..stamps import Stamp
 from .decoding import TextFile
 
 READER_VERSION = 1

@@ -17,6 +17,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from ...errors import InputError, warn
+from ...storage.paths import open_to_read
 from ..fragment import unreadable_input
 
 MAX_RECORD_CHARS = 128 << 20
@@ -73,7 +74,7 @@ class TextFile:
 
     @contextlib.contextmanager
     def _binary(self) -> Iterator[Any]:
-        with open(self.path, "rb") as self._raw:
+        with open_to_read(self.path) as self._raw:
             yield io.BufferedReader(_Checked(self._decompressed(self._raw), self.path), BLOCK_BYTES)
 
     def _decompressed(self, raw: Any) -> Any:

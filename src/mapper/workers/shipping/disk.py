@@ -7,7 +7,7 @@ import hashlib
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -49,6 +49,10 @@ def follow_imports(names: Iterable[str]) -> DiskImports:
     return found
 
 
+def top_level_imports(source: bytes, location: str) -> set[str]:
+    return {one.name.partition(".")[0] for one in _imports_in(_parse(source, location)) if not one.level}
+
+
 def _parse(source: bytes, location: str) -> ast.Module | None:
     if not location.endswith(".py"):
         return None
@@ -83,10 +87,13 @@ class ImportGuard:
 
     digests: dict[str, str]
     called_at_ns: int
+    roots: Mapping[str, str]
+    """The folders that some top-level names are to be found in."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        path = [self.roots[name]] if name in self.roots else path
         finders = (finder for finder in sys.meta_path if finder is not self)
         specs = (finder.find_spec(name, path, target) for finder in finders if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
@@ -107,7 +114,8 @@ class ImportGuard:
             # run is newer than the call too, but lies off the import path.
             stat = os.stat(location)
             is_new = min(stat.st_mtime_ns, stat.st_ctime_ns) > self.called_at_ns
-            is_same = not (is_new and any(location.startswith(entry + os.sep) for entry in _PATH_AT_START))
+            folders = (*_PATH_AT_START, *self.roots.values())
+            is_same = not (is_new and any(location.startswith(folder + os.sep) for folder in folders))
         if not is_same:
             raise SourceChanged(location)
 

@@ -92,6 +92,12 @@ def version_of(name: str) -> str:
     return f"{stat.st_size} {stat.st_mtime_ns}"
 
 
+def release_of(name: str) -> str:
+    """As `version_of`, if that can be compared between machines."""
+    version = version_of(name)
+    return version.replace(".dist-info", "").replace(".egg-info", "") if version.endswith("-info") else ""
+
+
 def _import_root(name: str, location: str) -> str:
     path = Path(location).absolute()
     depth = name.count(".") + path.name.startswith("__init__.")

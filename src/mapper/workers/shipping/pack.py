@@ -39,6 +39,8 @@ class Shipment:
     chunks: tuple[bytes, ...]
     """The contents of the file that `unpack` reads."""
     installed_modules: tuple[str, ...]
+    users_packages: tuple[str, ...]
+    """The top-level names of the user's modules that a worker may need from disk."""
     classes: tuple[type, ...]
     """Those sent by value, in the order that the worker has them."""
     copies_generator: bool
@@ -58,8 +60,13 @@ def pack(payload: object) -> Shipment:
     installed = pickler.installed | {
         name for name in on_disk.installed if name in pickler.imported_names or name in sys.modules
     }
+    users = {name.partition(".")[0] for name in (*pickler.users_modules, *on_disk.digests)} - {"__main__"}
     return Shipment(
-        (pickle.dumps(notes), body.getvalue()), tuple(sorted(installed)), classes, pickler.copies_generator
+        (pickle.dumps(notes), body.getvalue()),
+        tuple(sorted(installed)),
+        tuple(sorted(users)),
+        classes,
+        pickler.copies_generator,
     )
 
 
@@ -67,6 +74,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=5)
         self.installed: set[str] = set()
+        self.users_modules: set[str] = set()
         self.imported_names: set[str] = set()
         self.classes: list[type] = []
         self.sources: dict[str, list[str]] = {}
@@ -95,6 +103,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 unpack.fill_module,
             )
         if isinstance(obj, ModulePart):
+            self.users_modules.add(obj.module.__name__)
             arguments = (obj.module.__name__, _location_of(obj.module))
             return unpack.users_module, arguments, obj.attributes, None, None, unpack.fill_module
         kind = type(obj)

@@ -10,20 +10,21 @@ import functools
 import importlib
 import importlib.util
 import linecache
+import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .disk import ImportGuard
 
 
-def unpack(path: str, classes: list[type]) -> Any:
+def unpack(path: str, classes: list[type], module_roots: Mapping[str, str]) -> Any:
     """Load the payload at `path`, and add the classes that came by value to `classes`."""
     with open(path, "rb") as file:
         notes = pickle.load(file)
-        sys.meta_path.insert(0, ImportGuard(notes["digests"], notes["called_at_ns"]))
+        sys.meta_path.insert(0, ImportGuard(notes["digests"], notes["called_at_ns"], module_roots))
         for name, lines in notes["sources"].items():
             linecache.cache[name] = (0, None, lines, name)
         unpickler = pickle.Unpickler(file)
@@ -36,10 +37,25 @@ def users_module(name: str, location: dict[str, Any]) -> ModuleType:
     """The worker's copy of one of the user's modules. It starts empty, and gains what is shipped."""
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
+        location = _relocated(name, location)
         vars(module).update(location)
         if "__file__" in location:
             vars(module)["__getattr__"] = _fall_back_on_disk(name, location)
     return sys.modules[name]
+
+
+def _guard() -> ImportGuard:
+    return next(finder for finder in sys.meta_path if isinstance(finder, ImportGuard))
+
+
+def _relocated(name: str, location: dict[str, Any]) -> dict[str, Any]:
+    """Where a module's files are on this machine."""
+    if (root := _guard().roots.get(name.partition(".")[0])) is None:
+        return location
+    base = os.path.join(root, *name.split("."))
+    file = os.path.join(base, "__init__.py") if "__path__" in location else f"{base}.py"
+    moved = {"__file__": file, "__path__": [base]}
+    return {key: moved.get(key, value) for key, value in location.items()}
 
 
 def _fall_back_on_disk(name: str, location: dict[str, Any]) -> Callable[[str], Any]:
@@ -48,9 +64,8 @@ def _fall_back_on_disk(name: str, location: dict[str, Any]) -> Callable[[str], A
 
     def get_attribute(attribute: str) -> Any:
         if not loaded and not attribute.startswith("__"):
-            guard = next(finder for finder in sys.meta_path if isinstance(finder, ImportGuard))
             parent = sys.modules.get(name.rpartition(".")[0])
-            spec = guard.find_spec(name, getattr(parent, "__path__", None))
+            spec = _guard().find_spec(name, getattr(parent, "__path__", None))
             if spec and spec.loader and spec.origin == location["__file__"]:
                 loaded.append(importlib.util.module_from_spec(spec))
                 spec.loader.exec_module(loaded[0])
