@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu to the environment.
 TORCH ?= torch==2.13.0
 
-.PHONY: help demo test test-slow lint soak bench bench-reading
+.PHONY: help bytecode demo test test-cluster test-slow lint soak bench bench-reading
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -13,11 +13,15 @@ help: ## List the targets
 demo: $(VENV)/.installed ## Install, then map over the standard library's source
 	$(BIN)/mapper demo
 
-test: $(VENV)/.installed-dev ## Install, then run the tests
+test: $(VENV)/.installed-dev bytecode ## Install, then run the tests
 	$(BIN)/pytest -n auto
 
-test-slow: $(VENV)/.installed-dev ## The tests that need minutes or gigabytes
-	$(BIN)/pytest -m slow
+test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and an S3 server, then test with them on loopback
+	benchmarks/offline $(BIN)/pytest -n 2 --dist loadgroup -m 'cluster and not slow' $(ARGS)
+
+test-slow: $(VENV)/.installed-cluster ## The tests that need minutes or gigabytes
+	$(BIN)/pytest -m 'slow and not cluster'
+	benchmarks/offline $(BIN)/pytest -m 'slow and cluster'
 
 lint: $(VENV)/.installed-dev ## ruff on all code, mypy on the source
 	$(BIN)/ruff check .
@@ -34,6 +38,10 @@ bench: $(VENV)/.installed-dev ## Time and memory beside the floor and `datasets`
 bench-reading: $(VENV)/.installed-dev ## Opening, scanning and random rows beside `datasets`
 	$(BIN)/python -m benchmarks.reading $(ARGS)
 
+# As a plain install would. Under PYTHONDONTWRITEBYTECODE every new process would compile the package again.
+bytecode: | $(BIN)/python
+	@$(BIN)/python -m compileall -q src
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -44,3 +52,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet '$(TORCH)' --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-cluster: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[dev-cluster]'
+	touch $@

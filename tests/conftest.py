@@ -1,8 +1,13 @@
+import contextlib
 import os
+import secrets
+from pathlib import Path
 
 import hypothesis
 import pytest
 from helpers import Calls, Scripts
+from ray_nodes import Nodes
+from s3_server import S3Server
 
 import mapper
 
@@ -23,15 +28,61 @@ def pytest_pyfunc_call():
     os.environ.pop("PYTEST_CURRENT_TEST", None)
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("any_backend"):
+        on_ray = pytest.param("ray", marks=[pytest.mark.cluster, pytest.mark.xdist_group("ray")])
+        metafunc.parametrize("backend", ["local", on_ray], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def _loopback_only():
+    if Path("/proc/net/route").read_text().splitlines()[1:]:
+        pytest.fail("Ray and S3 clients reach outward: run these tests with `make test-cluster`")
+
+
+@pytest.fixture(scope="session")
+def nodes(_loopback_only, tmp_path_factory):
+    import ray
+
+    with contextlib.closing(Nodes(tmp_path_factory.mktemp("callers-own"))) as started:
+        ray.init(started.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+        yield started
+        ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def s3(_loopback_only):
+    with contextlib.closing(S3Server()) as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_") and "EC2" not in name]:
+            patch.delenv(name)
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
 @pytest.fixture
-def make_pool(tmp_path):
+def bucket(s3):
+    s3.put(name := f"test-{secrets.token_hex(4)}", {})
+    yield name
+    s3.fail(None)
+
+
+@pytest.fixture
+def backend(request):
+    name = getattr(request, "param", "local")
+    if name == "ray":
+        request.getfixturevalue("nodes")
+    return name
+
+
+@pytest.fixture
+def make_pool(tmp_path, backend):
     """Pools with a cache of this test's own."""
     pools = []
 
     def make(**settings):
-        pools.append(
-            mapper.Pool(**{"workers": 2, "progress": False, "cache_dir": tmp_path / "cache", **settings})
-        )
+        defaults = {"workers": 2, "progress": False, "cache_dir": tmp_path / "cache", "backend": backend}
+        pools.append(mapper.Pool(**{**defaults, **settings}))
         return pools[-1]
 
     yield make

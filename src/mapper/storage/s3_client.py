@@ -23,7 +23,7 @@ VARIABLES = (
 """Those that mean the same on another machine: the others name files, or services of this one."""
 
 DEFAULT_ATTEMPTS = 10
-"""The pauses double from 50 ms, so a request outlasts about 25 s of throttling."""
+"""The pauses double from 50 ms, so a request outlasts about 12 s of throttling."""
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 60
 ADVICE = "Check the bucket, the network and the AWS_* variables (credentials, region, endpoint)"
@@ -34,6 +34,13 @@ _lock = threading.Lock()
 
 class StorageError(OSError):
     """The store refused or did not answer. It says nothing about the object."""
+
+
+def retries() -> int:
+    attempts = os.environ.get("AWS_MAX_ATTEMPTS") or str(DEFAULT_ATTEMPTS)
+    if not attempts.isdecimal() or not int(attempts):
+        raise OptionError(f"AWS_MAX_ATTEMPTS={attempts!r} is not valid: it should be a number from 1.")
+    return int(attempts) - 1
 
 
 def client(bucket: str) -> Any:
@@ -49,14 +56,11 @@ def _client(bucket: str, variables: tuple[tuple[str, str], ...], _pid: int) -> A
     settings = dict(variables)
     endpoint = settings.get("AWS_ENDPOINT_URL_S3") or settings.get("AWS_ENDPOINT_URL")
     region = settings.get("AWS_REGION") or settings.get("AWS_DEFAULT_REGION")
-    attempts = settings.get("AWS_MAX_ATTEMPTS") or str(DEFAULT_ATTEMPTS)
-    if not attempts.isdecimal() or not int(attempts):
-        raise OptionError(f"AWS_MAX_ATTEMPTS={attempts!r} is not valid: it should be a number from 1.")
     return fs.S3FileSystem(
         # Arrow does not read the endpoint's variables, and would go to Amazon.
         endpoint_override=endpoint.rstrip("/") if endpoint else None,
         region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-        retry_strategy=fs.AwsDefaultS3RetryStrategy(int(attempts) - 1),
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(retries()),
         connect_timeout=CONNECT_SECONDS,
         request_timeout=SILENCE_SECONDS,
         allow_delayed_open=True,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import errno
 import io
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
-from .s3_client import StorageError, client, requesting
+from .s3_client import StorageError, client, requesting, retries
 
 SCHEME = "s3://"
+FIRST_PAUSE_SECONDS = 0.025
 MIN_FETCH_BYTES = 64 << 10
 MAX_READ_AHEAD_BYTES = 8 << 20
 MAX_UNSENT_BYTES = 32 << 20
@@ -45,12 +47,22 @@ class RangedFile(io.RawIOBase):
         if offset < 0 or (count := min(count, self.size - offset)) <= 0:
             return b""
         with requesting(SCHEME + self._key):
-            data: bytes = self._handle().read_at(count, offset)
+            data = self._fetch(count, offset)
         if self._after_fetch is not None:
             self._after_fetch()
         if len(data) < count:
             raise StorageError(errno.EIO, "the answer was cut short", SCHEME + self._key)
         return data
+
+    def _fetch(self, count: int, offset: int, retry: int = 0) -> bytes:
+        try:
+            return self._handle().read_at(count, offset)  # type: ignore[no-any-return]
+        except OSError as error:
+            # Where "slow down" is longer than the range that was asked for, Arrow does not try again.
+            if "Failed to flush response stream" not in str(error) or retry >= retries():
+                raise
+        time.sleep(FIRST_PAUSE_SECONDS * 2**retry)
+        return self._fetch(count, offset, retry + 1)
 
     def read(self, size: int | None = -1) -> bytes:
         start = self._position

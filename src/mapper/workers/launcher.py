@@ -22,7 +22,7 @@ _RUST_THREADS = ("RAYON_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 class Template:
-    def __init__(self, environment: Mapping[str, str], path: list[str]) -> None:
+    def __init__(self, environment: Mapping[str, str], path: list[str], is_shielded: bool) -> None:
         self.has_threads = False
         self.is_lost = False
         self.users = 0
@@ -30,7 +30,7 @@ class Template:
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                python_command("template", (theirs.fileno(), os.getpid()), path),
+                python_command("template", (theirs.fileno(), os.getpid(), is_shielded), path),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 env=environment,
@@ -62,7 +62,11 @@ class Template:
 class Launcher:
     """Lends jobs a template that matches the caller's present environment, path and working folder."""
 
-    def __init__(self, workers: int, default_environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, workers: int, default_environment: Mapping[str, str], *, is_shielded: bool = False
+    ) -> None:
+        """`is_shielded` is for a caller that kills its children as it exits."""
+        self._is_shielded = is_shielded
         self._workers = workers
         self._default_environment = default_environment
         self._lock = threading.Lock()
@@ -81,7 +85,7 @@ class Launcher:
                 raise RuntimeError("the pool is closed")
             newest = self._templates[-1] if self._templates else None
             if not newest or conditions != self._conditions or newest.has_threads or not newest.is_alive():
-                newest = Template(environment, path)
+                newest = Template(environment, path, self._is_shielded)
                 self._templates.append(newest)
                 self._conditions = conditions
                 self._close_outdated()

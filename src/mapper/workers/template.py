@@ -34,7 +34,9 @@ def python_command(module: str, arguments: tuple[int, ...], path: list[str]) -> 
     return [sys.executable, *flags, "-c", code]
 
 
-def main(control_fd: int, caller_pid: int) -> NoReturn:
+def main(control_fd: int, caller_pid: int, is_shielded: int) -> NoReturn:
+    if is_shielded:
+        caller_pid = _leave_a_stand_in(control_fd)
     template = _Template(socket.socket(fileno=control_fd))
     try:
         template.serve(caller_pid)
@@ -43,6 +45,20 @@ def main(control_fd: int, caller_pid: int) -> NoReturn:
     finally:
         template.end_descendants()
         os._exit(0)
+
+
+def _leave_a_stand_in(control_fd: int) -> int:
+    """Go on in a child, whose parent only waits. Returns that parent's pid.
+
+    Ray sends SIGKILL to an actor's own children, and a template killed so could not end its descendants.
+    """
+    stand_in = os.getpid()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if pid := os.fork():
+        os.close(control_fd)
+        os.waitpid(pid, 0)
+        os._exit(0)
+    return stand_in
 
 
 class _Template:

@@ -95,7 +95,9 @@ class Agent:
         spec, job = brief.spec, self._job
         roots = lay_out(brief.packages, lambda: job.enter_context(tempfile.TemporaryDirectory()))
         path = None if payload is None else job.enter_context(private_file(lambda file: file.write(payload)))
-        self._launcher = self._launcher or Launcher(usable_cpus(), brief.template_environment)
+        self._launcher = self._launcher or Launcher(
+            usable_cpus(), brief.template_environment, is_shielded=True
+        )
         # Ray kills whole actors when a twentieth of the memory is left, so the reserve must not be capped.
         self._watchdog = Watchdog(
             min(brief.workers, usable_cpus()),
