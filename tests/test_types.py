@@ -1,5 +1,6 @@
 """Types widen across rows, and no value changes on the way."""
 
+import collections
 import datetime as dt
 import enum
 import json
@@ -94,6 +95,62 @@ def test_subclasses_and_tuples_are_stored_as_their_plain_values(mapped):
 )
 def test_values_that_cannot_share_a_type_name_the_column_the_types_and_the_rows(refused, values, words, step):
     refused(*returning(*values[::step]), "'v", "row 0", "row 1", *words)
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [0, -1, 2**31 - 1, -(2**31), 105],
+        [1, 2**31, -(2**31) - 1, 2**63 - 1],
+        [1, 2**63],
+        [1, None, 3],
+        [1, 0.5],
+        [0.5, 1],
+        [0.5, -0.0, float("inf"), float("nan"), 5e-324],
+        [1, enum.IntEnum("Level", {"HIGH": 3}).HIGH, np.int64(4)],
+        [0.5, np.float64(0.25), np.float32(2)],
+    ],
+    ids=str,
+)
+def test_numbers_keep_their_values_alone_and_in_lists(mapped, items):
+    kind = float if any(isinstance(one, float) for one in items) else int
+    plain = [None if one is None else kind(one) for one in items]
+    assert repr(list(mapped(*returning(*items))["v"])) == repr(plain)
+    result = mapped(*returning([], items, tuple(items[:1]), [], items[::-1], []))
+    assert repr(list(result["v"])) == repr([[], plain, plain[:1], [], plain[::-1], []])
+
+
+@pytest.mark.parametrize(
+    ("items", "word"),
+    [
+        ([1, True], "bool"),
+        ([0.5, False], "bool"),
+        # These take as many bytes in `marshal` as numbers would.
+        ([1, ""], "string"),
+        ([1, []], "list"),
+        ([0.5, "abcd"], "string"),
+        ([1, True, b"iiii"], "bool"),
+    ],
+    ids=str,
+)
+def test_another_type_among_numbers_is_noticed(refused, items, word):
+    refused(*returning(*items), word)
+    refused(*returning([], items, items[:1]), "'v[]'", word)
+
+
+def test_a_subclass_of_tuple_among_lists_of_ints_keeps_its_items(mapped):
+    span = collections.namedtuple("Span", "start stop")
+    result = mapped(lambda _: {"v": [[1, 2, 3], span(4, 5)]}, numbers(2), batched=True)
+    assert result["v"] == [[1, 2, 3], [4, 5]]
+
+
+def test_a_list_that_contains_itself_is_refused_in_a_batch(refused):
+    def fn(batch):
+        items = [1]
+        items.append(items)
+        return {"v": [items]}
+
+    refused(fn, numbers(1), "nested", batched=True)
 
 
 def test_a_conflict_names_the_true_rows_inside_a_batch(refused):

@@ -21,8 +21,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
-from . import images, leaves, tensors
-from .buffers import TooLarge, from_numbers, make_list, make_struct, nulls
+from . import images, leaves, plain, tensors
+from .buffers import Lengths, TooLarge, from_numbers, make_list, make_struct, nulls
 from .conform import conform
 from .facts import PYTHON, TYPED, Bound, Facts, Form, merge_all
 from .kinds import ARRAY, IMAGE, INT, LIST, MAX_SMALL_OFFSET, NULL, STRUCT, plain_type
@@ -63,6 +63,8 @@ def encode(values: Sequence[Any] | NDArray[Any], site: Site) -> Encoded:
         if values.ndim == 1 and values.dtype.kind in "biufMm":
             return _encode_numpy_scalars(values, site)
         return encode(list(values), site)
+    if (numbers := plain.numbers(values)) is not None:
+        return _leaf(numbers, site)
     encoders = {kind: _encoder_for(kind) for kind in set(map(type, values))}
     if len(set(encoders.values())) == 1:
         return encoders[type(values[0])](values, site)
@@ -180,15 +182,22 @@ def _encode_numpy_scalars(values: Sequence[Any] | NDArray[Any], site: Site) -> E
 def _encode_lists(values: Sequence[Sequence[Any]], site: Site) -> Encoded:
     lengths = leaves.lengths_of(values)
     is_large = leaves.needs_large_offsets(int(lengths.sum()), site.may_be_large)
-    flat: list[Any] = functools.reduce(operator.iadd, values, [])
-    if site.place.expected is not None and types.is_map(site.place.expected.type):
-        flat = [_as_map_entry(item) for item in flat]
-    items = encode(flat, site.inner(site.place.item(), locate_items(lengths, site.locate)))
+    items = _encode_items(values, lengths, site)
     type_ = (pa.large_list if is_large else pa.list_)(items.array.type)
     form = Form.of(LIST, PYTHON, pa.large_list(pa.null())) if is_large else Form(LIST, PYTHON)
     facts = Facts({form: site.locate(0)}, len(values), item=items.facts)
     note_lengths(facts, lengths, site.place)
     return Encoded(make_list(type_, lengths, items.array), facts)
+
+
+def _encode_items(lists: Sequence[Sequence[Any]], lengths: Lengths, site: Site) -> Encoded:
+    item_site = site.inner(site.place.item(), locate_items(lengths, site.locate))
+    if (ints := plain.int_items(lists, lengths)) is not None:
+        return _leaf(ints, item_site)
+    flat: list[Any] = functools.reduce(operator.iadd, lists, [])
+    if site.place.expected is not None and types.is_map(site.place.expected.type):
+        flat = [_as_map_entry(item) for item in flat]
+    return encode(flat, item_site)
 
 
 def _as_map_entry(item: Any) -> Any:
