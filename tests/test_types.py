@@ -153,6 +153,28 @@ def test_a_list_that_contains_itself_is_refused_in_a_batch(refused):
     refused(fn, numbers(1), "nested", batched=True)
 
 
+@pytest.mark.parametrize(
+    ("old", "usual", "last", "type_"),
+    [
+        (pa.field("v", pa.int8()), 1, 300, pa.int64()),
+        (pa.field("v", pa.int8(), nullable=False), 1, None, pa.int8()),
+        (pa.field("v", pa.list_(pa.field("item", pa.int8(), False))), [1], [1, None], pa.list_(pa.int8())),
+    ],
+    ids=str,
+)
+def test_one_late_value_widens_a_type_that_had_settled(mapped, old, usual, last, type_):
+    values = [usual] * 5 + [last]
+    table = pa.table([range(6), [usual] * 6], schema=pa.schema([("x", pa.int64()), old]))
+    result = mapped(lambda batch: {"v": [values[x] for x in batch["x"]]}, table, batched=True, batch_size=2)
+    assert (result.schema.field("v").type, result["v"]) == (type_, values)
+
+
+def test_a_late_int_beyond_floats_conflicts_with_a_type_that_had_settled(refused):
+    values = [0.5, 1, 2, 2**53, 2**53 + 1]
+    fn = lambda batch: {"v": [values[x] for x in batch["x"]]}  # noqa: E731
+    refused(fn, numbers(5), str(2**53 + 1), "row 4", batched=True, batch_size=1)
+
+
 def test_a_conflict_names_the_true_rows_inside_a_batch(refused):
     fn = lambda batch: {"v": [[str(x)] if x == 13 else [x] for x in batch["x"]]}  # noqa: E731
     refused(fn, numbers(20), "string at row 13", batched=True, batch_size=10)

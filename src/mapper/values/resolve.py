@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import pyarrow as pa
 from pyarrow import types
@@ -100,6 +100,24 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
     if expected is not None and _keeps_old_type(facts, forms, kind, expected):
         return expected
     return _widen(facts, forms, kind, place)
+
+
+def outline(facts: Facts, slots: int) -> Hashable:
+    """All that `resolve` reads of the facts. Unlike them, it seldom changes as rows are added."""
+    return (
+        tuple(facts.forms.items()),
+        facts.count < slots,
+        facts.item_slots > 0,
+        tuple(
+            one for one in (facts.lowest, facts.highest) if one and abs(one.value) > MAX_EXACT_INT_IN_FLOAT
+        ),
+        facts.lowest is None,
+        facts.misfits,
+        len(facts.distinct),
+        facts.position,
+        facts.item and outline(facts.item, facts.item_slots),
+        tuple((name, outline(one, facts.count)) for name, one in facts.fields.items()),
+    )
 
 
 def check_width(field_count: int, place: Place) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -14,11 +14,11 @@ from .buffers import TooLarge
 from .columns import Column
 from .conform import conform_columns
 from .encode import Site, checked_name
-from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form, merge_all
+from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form
 from .kinds import NULL, STRUCT
 from .metadata import metadata_for, tagged_fields
 from .place import Locate, Place, Unstorable
-from .resolve import Conflict, TooWide, check_width, resolve
+from .resolve import Conflict, TooWide, check_width, outline, resolve
 
 RETURNED_NONE, RETURNED_VALUE = Form(NULL, PYTHON), Form(STRUCT, PYTHON)
 
@@ -113,6 +113,7 @@ class TableBuilder:
     def __init__(self, rules: SchemaRules) -> None:
         self.rules = rules
         self.facts = Facts()
+        self._resolved: tuple[Hashable, pa.Schema] = (None, None)
 
     def add(self, rows: Rows) -> list[pa.RecordBatch]:
         """All or nothing: after `UnstorableRow` or `Conflict` the facts are as they were."""
@@ -165,5 +166,10 @@ class TableBuilder:
                 seen.fields[name].position = (OLD_COLUMN_ROW, self.rules.source_indices[name])
             else:
                 seen.fields[name].position = (rows.locate(rows.first_rows.get(key, 0)), ordinal)
-        facts = merge_all([facts, seen])
-        return facts, conform_columns(arrays, stop - start, self.rules.schema(facts))
+        facts = facts.merge(seen)
+        return facts, conform_columns(arrays, stop - start, self._schema(facts))
+
+    def _schema(self, facts: Facts) -> pa.Schema:
+        if (key := outline(facts, facts.count)) != self._resolved[0]:
+            self._resolved = key, self.rules.schema(facts)
+        return self._resolved[1]
