@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def validity(array: pa.Array) -> Mask | None:
     return _bits(array.buffers()[0], array.offset, len(array))
 
 
+@functools.cache
 def numpy_dtype(type_: pa.DataType) -> np.dtype[Any]:
     if types.is_timestamp(type_) or types.is_duration(type_):
         return np.dtype(f"{'M' if types.is_timestamp(type_) else 'm'}8[{type_.unit}]")
@@ -90,8 +92,10 @@ def list_parts(array: pa.Array) -> tuple[Lengths, pa.Array]:
     if not count:
         return np.zeros(0, np.int64), array.values.slice(0, 0)
     if types.is_fixed_size_list(type_):
-        starts = np.arange(offset, offset + count) * type_.list_size
-        lengths = np.full(count, type_.list_size)
+        lengths = np.full(count, size := type_.list_size)
+        if not array.null_count:
+            return lengths, array.values.slice(offset * size, count * size)
+        starts = np.arange(offset, offset + count) * size
     else:
         buffers, dtype = array.buffers(), np.int64 if is_large(type_) else np.int32
         starts = _window(buffers[1], dtype, offset, count).astype(np.int64)

@@ -33,6 +33,7 @@ from .kinds import (
     is_plain_number,
     item_field,
     kind_of,
+    same_type,
 )
 from .place import Place, Unstorable
 
@@ -54,9 +55,9 @@ def conform_columns(columns: dict[str, pa.Array], count: int, schema: pa.Schema)
 
 
 def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
-    source_kind, target_kind = kind_of(array.type), kind_of(target)
-    if array.type == target and not _tags_differ(array.type, target):
+    if same_type(array.type, target) or (array.type == target and not _tags_differ(array.type, target)):
         return array
+    source_kind, target_kind = kind_of(array.type), kind_of(target)
     if array.null_count == len(array):
         return nulls(len(array), target)
     if target_kind == ARRAY and source_kind in (ARRAY, LIST):

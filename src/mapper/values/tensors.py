@@ -52,6 +52,7 @@ def torch_to_numpy(tensor: Any) -> NDArray[Any]:
     return array
 
 
+@functools.lru_cache(maxsize=256)  # NumPy works a dtype's name out in Python, each time.
 def dtype_name(dtype: np.dtype[Any]) -> str | None:
     """The name under which arrays of this dtype are stored, if they can be."""
     if dtype.kind in "UST":
@@ -105,7 +106,7 @@ def dtype_name_of(type_: pa.DataType) -> str:
     item = item_field(_data_type(type_))
     if tag := (item.metadata or {}).get(ARRAY_TAG):
         return str(tag.decode())
-    return numpy_dtype(item.type).name if is_plain_number(item.type) else "object"
+    return (is_plain_number(item.type) and dtype_name(numpy_dtype(item.type))) or "object"
 
 
 def rank_of(type_: pa.DataType) -> int:
@@ -116,8 +117,11 @@ def rank_of(type_: pa.DataType) -> int:
 
 def _details(type_: pa.DataType) -> dict[str, Any]:
     """The permutation and required sizes that another program's tensor type may carry."""
-    if extension_name(type_) == FIXED_TENSOR:
-        return {"permutation": type_.permutation, "uniform_shape": type_.shape}
+    if not (name := extension_name(type_)):
+        return {}
+    if name == FIXED_TENSOR:
+        order = type_.permutation or []
+        return {"permutation": None if order == sorted(order) else order, "uniform_shape": type_.shape}
     text = str(type_)
     keys = [key for key in ("permutation", "uniform_shape") if f"{key}=[" in text]
     return {key: json.loads(text.partition(f"{key}=")[2].partition("]")[0] + "]") for key in keys}
