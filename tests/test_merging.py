@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import numbers
+from helpers import numbers, write_arrow
 
 import mapper
 
@@ -314,6 +314,22 @@ def test_a_column_that_is_never_read_is_never_converted(mapped):
         with pytest.warns(UserWarning, match="1 row failed"):
             result = pool.map(lambda row: {"year": row["when"].year}, table, on_error="skip")
     assert (result["year"], result.failures[0].row) == ([1970], 0)
+
+
+def test_rows_of_many_small_input_batches_keep_their_order_and_types(make_pool, tmp_path):
+    table = pa.table(
+        {
+            "x": range(700),
+            "label": pa.array(["a", "b", None, "c"] * 175).dictionary_encode(),
+            "view": pa.array([f"text of row {x}" for x in range(700)], pa.string_view()),
+        }
+    )
+    path = write_arrow(tmp_path / "small.arrow", table, rows_a_batch=2)
+    pool = make_pool(workers=0, shard_size=10**6)
+    result = pool.map(lambda row, index: {"y": row["x"] + index}, path, with_indices=True)
+    assert result["y"] == list(range(0, 1400, 2))
+    kept = result.remove_columns("y").to_arrow()
+    assert (kept.schema, kept.to_pylist()) == (table.schema, table.to_pylist())
 
 
 def test_an_empty_input_gives_an_empty_result_with_its_schema(mapped):

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..sources.source import Source
-from ..values.batches import cut
+from ..values.batches import recut
 from ..values.columns import KEEP, ArrowColumn, Column, PythonColumn, arrow_column
 from ..values.copies import SMALL_ATOMS, snapshot
 from ..values.decode import decode, is_immutable
@@ -27,8 +27,8 @@ from .shard import RowFailed, Shard, is_rows_fault
 from .spec import AsyncPolicy, CallSpec
 
 CHUNK_ROWS = 8192
-CHUNK_BYTES = 2 << 20
-HELD_BYTES = 2 << 20
+CHUNK_BYTES = 4 << 20
+HELD_BYTES = 4 << 20
 STEP_SECONDS = 0.05
 
 
@@ -73,10 +73,9 @@ class RowRunner:
 
     def _chunks(self, source: Source) -> Iterator[Chunk]:
         first_row = self._shard.start
-        for piece in source.batches(0, source.rows):
-            for batch in cut(piece, CHUNK_ROWS, CHUNK_BYTES):
-                yield Chunk(batch, first_row, self._unread_columns(batch))
-                first_row += batch.num_rows
+        for batch in recut(source.batches(0, source.rows), CHUNK_ROWS, CHUNK_BYTES):
+            yield Chunk(batch, first_row, self._unread_columns(batch))
+            first_row += batch.num_rows
 
     def _look_ahead(self, chunks: Iterator[Chunk], policy: AsyncPolicy) -> Callable[[], None]:
         """From here on, a call only collects the result of one made earlier. Returns how to end those."""

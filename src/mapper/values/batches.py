@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -17,6 +17,8 @@ from .kinds import contains, extension_name, is_view, plain_type
 from .place import Place, Unstorable
 
 SMALL_BATCH_BYTES = 1 << 18
+MAX_UNJOINED_PIECES = 256
+"""Each may keep a file mapped."""
 
 
 def size_of(batch: pa.RecordBatch) -> int:
@@ -43,6 +45,20 @@ def cut(batch: pa.RecordBatch, max_rows: int, max_bytes: int) -> Iterator[pa.Rec
         count = rows_within(batch, max_rows, max_bytes)
         yield batch.slice(0, count)
         batch = batch.slice(count)
+
+
+def recut(batches: Iterable[pa.RecordBatch], rows: int, size: int) -> Iterator[pa.RecordBatch]:
+    """Cut those over either limit, and join the small ones until they pass a quarter of one."""
+    run: list[pa.RecordBatch] = []
+    run_rows = run_size = 0
+    for batch in batches:
+        for piece in cut(batch, rows, size):
+            run.append(piece)
+            run_rows, run_size = run_rows + piece.num_rows, run_size + size_of(piece)
+            if 4 * run_rows > rows or 4 * run_size > size or len(run) == MAX_UNJOINED_PIECES:
+                joined, run, run_rows, run_size = _join(run), [], 0, 0
+                yield from joined
+    yield from _join(run)
 
 
 def conform_in_pieces(batch: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]:
