@@ -168,8 +168,8 @@ class RowRunner:
                 updates = returned.copy()
             else:
                 updates = self._unusual_updates(row, returned, chunk, step)
-            for key, value in updates.items():
-                if type(value) not in atoms:
+            for key in updates:  # Quicker than `items` for the usual few keys.
+                if type(value := updates[key]) not in atoms:
                     updates[key], size = (value, len(value)) if type(value) is str else copy_of(key, value)
                     held_bytes += size
             append(updates)

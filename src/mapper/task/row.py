@@ -66,10 +66,10 @@ class Row(dict[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         value = _stored(self, key)
-        if value.__class__ is not UnreadColumn:
+        if type(value) is not UnreadColumn:
             return value
-        if value.shared is not None:
-            return value.shared[self._index]
+        if (shared := value.shared) is not None:
+            return shared[self._index]
         original = value.value(self._index)
         if value.is_immutable:
             return original
