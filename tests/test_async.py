@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import numbers
 
@@ -118,6 +120,19 @@ def test_batches_overlap_and_are_halved_like_any_others(make_pool, server):
     server.is_limited = lambda x, attempt: x == 5
     result = run(make_pool(workers=1), server, 12, squares, batched=True, batch_size=2, on_error="skip")
     assert (result["y"], server.most_in_flight) == ([x * x for x in range(12) if x != 5], 6)
+
+
+@pytest.mark.parametrize("options", [{}, {"batched": True, "batch_size": 1}])
+def test_input_that_has_been_mapped_is_let_go(make_pool, tmp_path, options):
+    async def held(_):
+        size = pa.total_allocated_bytes()
+        return {"held": [size] if options else size}
+
+    path = tmp_path / "blobs.parquet"
+    pq.write_table(pa.table({"blob": [bytes(2 << 20)] * 50}), path, row_group_size=1)
+    pool = make_pool(workers=0, shard_size=10**6)
+    sizes = pool.map(held, path, remove_columns="blob", concurrency=1, **options)["held"]
+    assert max(sizes) - sizes[0] < 40 << 20
 
 
 class Client:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -88,17 +87,16 @@ class Batch(ABC):
 class MappingBatch(Batch):
     def __init__(self, table: pa.Table, fields: dict[str, pa.Field], spec: CallSpec) -> None:
         super().__init__(table, fields, spec)
-        self._unread = {
-            name: UnreadColumn(functools.partial(self._decode, name, spec.format), False, spec.format)
-            for name in fields
-        }
+        self._unread = {name: _unread_column(table, field, spec.format) for name, field in fields.items()}
         self.argument = new_row(self._unread, 0)
-
-    def _decode(self, name: str, format: str) -> list[Any]:
-        return [decode_column(self._table[name], self._fields[name].type, format)]
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
         return updates_of(self.argument, returned, self._unread, self._removed)
+
+
+def _unread_column(table: pa.Table, field: pa.Field, format: str) -> UnreadColumn:
+    """Must not refer to its `Batch`: a cycle would keep the input until the garbage collector came."""
+    return UnreadColumn(lambda: [decode_column(table[field.name], field.type, format)], False, format)
 
 
 class ArrowBatch(Batch):

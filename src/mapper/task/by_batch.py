@@ -42,9 +42,9 @@ class BatchRunner:
         batches = self._batches(source)
         with contextlib.ExitStack() as cleanup:
             if async_policy is not None:
-                from .lookahead import Lookahead, Unit
+                from .lookahead import Lookahead, Unit, tee
 
-                batches, ahead = itertools.tee(batches)
+                batches, ahead = tee(batches)
                 fatal = self._shard.policy.fatal_calls
                 live = ((table, rows) for table, rows in ahead if _call_on(rows) not in fatal)
                 units = (Unit(rows[0], functools.partial(self._start, table, rows)) for table, rows in live)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -65,7 +64,9 @@ class RowRunner:
         chunks = self._chunks(source)
         with contextlib.ExitStack() as cleanup:
             if async_policy is not None:
-                chunks, ahead = itertools.tee(chunks)
+                from .lookahead import tee
+
+                chunks, ahead = tee(chunks)
                 cleanup.callback(self._look_ahead(ahead, async_policy))
             for chunk in chunks:
                 if not self._run_chunk(chunk):

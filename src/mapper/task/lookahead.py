@@ -10,10 +10,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .shard import CallTimedOut, NotTheRowsFault, backoff_seconds
 from .spec import AsyncPolicy
+
+T = TypeVar("T")
 
 WINDOW_CALLS_A_SLOT = 8
 """How far finished calls may run ahead of a slow one, which bounds the results held."""
@@ -36,6 +38,23 @@ class Outcome(NamedTuple):
         if self.error is not None:
             raise self.error
         return self.argument, self.returned
+
+
+def tee(items: Iterator[T]) -> tuple[Iterator[T], Iterator[T]]:
+    """Lets go of an item once both have had it. That of `itertools` does so only for dozens at a time."""
+    queues: tuple[deque[T], deque[T]] = deque(), deque()
+
+    def branch(own: deque[T], other: deque[T]) -> Iterator[T]:
+        while True:
+            while own:
+                yield own.popleft()
+            try:
+                other.append(item := next(items))
+            except StopIteration:
+                return
+            yield item
+
+    return branch(*queues), branch(*reversed(queues))
 
 
 @functools.cache
