@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..sources.source import Source
+from ..sources.source import PIECE_BYTES, Source
 from ..values.batches import recut
 from ..values.columns import KEEP, ArrowColumn, Column, PythonColumn, arrow_column
 from ..values.copies import SMALL_ATOMS, snapshot
@@ -26,7 +26,8 @@ from .shard import RowFailed, Shard, is_rows_fault
 from .spec import AsyncPolicy, CallSpec
 
 CHUNK_ROWS = 8192
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 2 * PIECE_BYTES
+"""A source's pieces run a little over their size, and are not worth cutting again."""
 HELD_BYTES = 4 << 20
 STEP_SECONDS = 0.05
 

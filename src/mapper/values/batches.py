@@ -17,6 +17,8 @@ from .kinds import contains, extension_name, is_view, plain_type
 from .place import Place, Unstorable
 
 SMALL_BATCH_BYTES = 1 << 18
+AMPLE_ROWS, AMPLE_BYTES = 2048, 1 << 20
+"""Past either, the fixed cost of a batch is slight."""
 MAX_UNJOINED_PIECES = 256
 """Each may keep a file mapped."""
 
@@ -47,15 +49,15 @@ def cut(batch: pa.RecordBatch, max_rows: int, max_bytes: int) -> Iterator[pa.Rec
         batch = batch.slice(count)
 
 
-def recut(batches: Iterable[pa.RecordBatch], rows: int, size: int) -> Iterator[pa.RecordBatch]:
-    """Cut those over either limit, and join the small ones until they pass a quarter of one."""
+def recut(batches: Iterable[pa.RecordBatch], max_rows: int, max_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Cut those over either limit, and join the small ones until they are ample."""
     run: list[pa.RecordBatch] = []
     run_rows = run_size = 0
     for batch in batches:
-        for piece in cut(batch, rows, size):
+        for piece in cut(batch, max_rows, max_bytes):
             run.append(piece)
             run_rows, run_size = run_rows + piece.num_rows, run_size + size_of(piece)
-            if 4 * run_rows > rows or 4 * run_size > size or len(run) == MAX_UNJOINED_PIECES:
+            if run_rows > AMPLE_ROWS or run_size > AMPLE_BYTES or len(run) == MAX_UNJOINED_PIECES:
                 joined, run, run_rows, run_size = _join(run), [], 0, 0
                 yield from joined
     yield from _join(run)
