@@ -33,3 +33,7 @@ def spin(row):
     for step in range(row["cost"]):
         total += step * step % 7
     return {"total": total}
+
+
+def double_id(row):
+    return {"double": 2 * row["id"]}

@@ -2,18 +2,17 @@
 
 import contextlib
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
-from .once import FINISHED_MARK
+from .once import FIGURES_FILE, FINISHED_MARK
 
 SAMPLE_SECONDS = 0.02
+LOG_TAIL_CHARACTERS = 3000
 
 
 def tree_bytes(pid):
@@ -30,22 +29,35 @@ def tree_bytes(pid):
     return total * 1024
 
 
-def measure(engine, workload, inputs, *, sample_memory=False):
-    scratch = Path(tempfile.mkdtemp(dir=inputs.parent))
-    (scratch / "output").mkdir()
-    command = [sys.executable, "-m", f"{__package__}.once", engine, workload, inputs, scratch / "output"]
-    with (scratch / "log").open("w+") as log:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
+def measure(engine, workload, inputs, folder, *, sample_memory=False):
+    """The run's figures, or its `error`. A sampled run gives no time, since sampling slows it."""
+    output, log_path = folder / "output", folder / "log"
+    output.mkdir(exist_ok=True)
+    command = [sys.executable, "-m", f"{__package__}.once", engine, workload, inputs, output]
+    with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         peak = 0
         while sample_memory and process.poll() is None:
             sample = tree_bytes(process.pid)
-            if (scratch / FINISHED_MARK).exists():
+            if (folder / FINISHED_MARK).exists():
                 break
             peak = max(peak, sample)
             time.sleep(SAMPLE_SECONDS)
-        printed = process.communicate()[0]
-        log.seek(0)
-        if process.returncode:
-            raise SystemExit(f"{engine} failed on {workload}:\n{log.read()[-3000:]}")
-    shutil.rmtree(scratch)
-    return {**json.loads(printed.splitlines()[-1]), "peak_mb": peak / 1e6}
+    if process.returncode:
+        tail = log_path.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:]
+        return {"error": f"exit status {process.returncode}\n{tail}"}
+    figures = json.loads((folder / FIGURES_FILE).read_text())
+    if sample_memory:
+        del figures["seconds"]
+        figures["peak_mb"] = peak / 1e6
+    return figures
+
+
+def measure_cache_hit(engine, workload, inputs, folder):
+    """The job that `measure` has just run in `folder`, asked for again by a new process."""
+
+    def write_times():
+        return {path: path.stat().st_mtime_ns for path in (folder / "output").glob("*.arrow")}
+
+    before = write_times()
+    figures = measure(engine, workload, inputs, folder)
+    return figures if write_times() == before else {"error": "the repeated job wrote its result again"}

@@ -14,6 +14,10 @@ def write_arrow_file(workload, rows, inputs):
         write_batches(workload.make_input(rows), path, pa.ipc.new_file)
 
 
+def mapped_table(inputs):
+    return pa.ipc.open_file(pa.memory_map(str(inputs / ARROW_FILE))).read_all()
+
+
 def write_batches(batches, path, new_writer):
     first = next(batches)
     with new_writer(str(path), first.schema) as writer:

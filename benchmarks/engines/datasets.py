@@ -26,6 +26,7 @@ def prepare(workload, rows, inputs):
 
 
 def run(workload, inputs, output):
+    is_cached = any(output.iterdir())
     dataset = datasets.Dataset.from_file(str(inputs / STREAM))
     if workload.name == "tensors":
         dataset = dataset.with_format("numpy")
@@ -33,5 +34,6 @@ def run(workload, inputs, output):
         workload.fn, batched=workload.batched, num_proc=WORKERS, cache_file_name=str(output / "result.arrow")
     )
     paths = [Path(entry["filename"]) for entry in result.cache_files]
-    sync(paths)
+    if not is_cached:
+        sync(paths)
     return paths

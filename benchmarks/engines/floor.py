@@ -54,8 +54,9 @@ def _work(workload, inputs, path, rank):
             result = _map_batch(workload, piece)
             writer = writer or pa.ipc.new_file(str(path), result.schema)
             writer.write_batch(result)
-    writer.close()
-    sync([path])
+    if writer:
+        writer.close()
+        sync([path])
 
 
 def run(workload, inputs, output):
@@ -68,4 +69,6 @@ def run(workload, inputs, output):
         process.start()
     for process in processes:
         process.join()
-    return paths
+    if any(process.exitcode for process in processes):
+        raise RuntimeError("a process of the floor failed")
+    return [path for path in paths if path.exists()]

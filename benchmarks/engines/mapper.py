@@ -1,5 +1,6 @@
 """This project, with default settings."""
 
+# These two names are lazy, and bring in all that the caller needs. A run says so if that stops being true.
 from mapper import Pool, load
 
 from .common import ARROW_FILE, WORKERS, write_arrow_file
@@ -7,7 +8,11 @@ from .common import ARROW_FILE, WORKERS, write_arrow_file
 prepare = write_arrow_file
 
 
-def run(workload, inputs, output):
-    with Pool(workers=WORKERS) as pool:
-        pool.map(workload.fn, load(inputs / ARROW_FILE), batched=workload.batched, output=output)
+def map_on(pool, workload, inputs, output):
+    pool.map(workload.fn, load(inputs / ARROW_FILE), batched=workload.batched, output=output)
     return sorted(output.glob("*.arrow"))
+
+
+def run(workload, inputs, output, workers=WORKERS, **settings):
+    with Pool(workers=workers, **settings) as pool:
+        return map_on(pool, workload, inputs, output)
