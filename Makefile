@@ -31,9 +31,19 @@ lint: $(VENV)/.installed-dev ## ruff on all code, mypy on the source
 soak: $(VENV)/.installed-dev ## Kill workers and callers at random, and check every row
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-bench: $(VENV)/.installed-dev ## Time and memory beside the floor and `datasets`
-	$(BIN)/python -m benchmarks.run $(ARGS)
-	$(BIN)/python -m benchmarks.remap
+PEERS ?= .venv-peers
+
+# The second part needs torch, which the peers' environment lacks. A miss in one does not skip the other.
+bench: $(PEERS)/.installed $(VENV)/.installed-dev ## Time and memory beside the floor, `datasets`, Daft and Ray Data
+	benchmarks/offline $(PEERS)/bin/python -m benchmarks.run $(ARGS); missed=$$?; \
+	benchmarks/offline $(BIN)/python -m benchmarks.remap && exit $$missed
+
+$(PEERS)/bin/python:
+	$(PYTHON) -m venv $(PEERS)
+
+$(PEERS)/.installed: benchmarks/peers.txt pyproject.toml | $(PEERS)/bin/python
+	$(PEERS)/bin/python -m pip install --quiet --requirement benchmarks/peers.txt --editable .
+	touch $@
 
 bench-reading: $(VENV)/.installed-dev ## Opening, scanning and random rows beside `datasets`
 	$(BIN)/python -m benchmarks.reading $(ARGS)
