@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -40,6 +41,12 @@ def manifest_of(folder):
 
 def listing(folder):
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in Path(folder).rglob("*")}
+
+
+def python_blocks(page):
+    """The code of a Markdown file's fenced Python blocks, in order."""
+    blocks = re.findall(r"^( *)```python\n(.*?)^\1```", Path(page).read_text(), re.DOTALL | re.MULTILINE)
+    return [textwrap.dedent(code) for _, code in blocks]
 
 
 def wait_until(condition, seconds=30):
