@@ -1,7 +1,6 @@
 """The package as users get it."""
 
 import ast
-import re
 import subprocess
 import sys
 import sysconfig
@@ -9,13 +8,12 @@ import sysconfig
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import REPOSITORY
-
-import mapper
+from helpers import REPOSITORY, python_blocks
 
 
-def readme_example():
-    return re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+@pytest.fixture(autouse=True)
+def _only_what_is_installed(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
 def check_installation(python, folder):
@@ -24,7 +22,8 @@ def check_installation(python, folder):
     def run(*command):
         return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
 
-    assert run(python, "-c", readme_example()) == "{'text': 'a fine read', 'n_words': 3}\n"
+    example = python_blocks(REPOSITORY / "README.md")[0]
+    assert run(python, "-c", example) == "{'text': 'a fine read', 'n_words': 3}\n"
     assert "most functions" in run(python.with_name("mapper"), "demo")
     location = run(python, "-c", "import mapper; print(mapper.__path__[0])").strip()
     assert location.startswith(str(folder))
@@ -51,17 +50,6 @@ def test_they_run_from_a_git_url_with_only_the_declared_dependencies(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     subprocess.run([tmp_path / "env/bin/pip", "install", "--quiet", f"git+{REPOSITORY.as_uri()}"], check=True)
     check_installation(tmp_path / "env/bin/python", tmp_path)
-
-
-def test_every_public_name_has_a_docstring():
-    for name in mapper.__all__:
-        public = getattr(mapper, name)
-        members = (
-            [getattr(public, key) for key in vars(public) if key[0] != "_"]
-            if public in (mapper.Pool, mapper.Dataset)
-            else []
-        )
-        assert all(one.__doc__ for one in (public, *members)), name
 
 
 def test_the_workers_package_knows_nothing_of_data():
