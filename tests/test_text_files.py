@@ -61,7 +61,7 @@ SAVED_AS = {
     "blank rows.csv": "\n" + as_csv(lineterminator="\n\n") + ",,,,,\n",
     "title.csv": "Sales report\n" + CSV,
     "padded title.csv": "Sales,,,,,\nExported:,2024,,,,\n,,,,,\n" + CSV,
-    "empty columns.csv": as_csv(lineterminator=",,\n"),
+    "empty columns.csv": as_csv(lineterminator="\r\n").replace("\r\n", ",,\n"),
     "plain.jsonl": LINES,
     "blank.ndjson": LINES.replace("}\n", "}\r\n\r\n"),
     "lines.json": LINES,
