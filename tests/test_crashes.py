@@ -59,19 +59,25 @@ TRIALS = """
     options = {"if_changed": "restart"} if replaces else {}
     run()
     report = {"undisturbed": state(), "trials": []}
-    for step in itertools.count():
+    step, seen = 0, None
+    while True:
         shutil.rmtree("out")
         if replaces:
             Pool(workers=0, shard_size=1, progress=False).map(lambda row: None, {"old": [1, 2]}, output="out")
         code = in_a_fork(lambda: (die_at(step), run(**options)))
         if not code:
-            break
+            if seen == visible():
+                break
+            # Commits that queue up share their syncs, so a run may be shorter than the one before.
+            step -= 10
+            continue
         seen, kept = visible(), committed()
         in_a_fork(lambda: (die_at(step // 2), run(**options)))  # The recovery is stopped too.
         open("calls", "w").close()
         run(**options)
         repeated = sorted(kept & set(map(int, open("calls"))))
         report["trials"].append({"code": code, "visible": seen, "repeated": repeated, "state": state()})
+        step += 1
     print(json.dumps(report))
 """
 
