@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu to the environment.
 TORCH ?= torch==2.13.0
 
-.PHONY: help bytecode demo test test-cluster test-slow lint soak bench bench-reading
+.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -34,7 +34,7 @@ soak: $(VENV)/.installed-dev ## Kill workers and callers at random, and check ev
 PEERS ?= .venv-peers
 
 # The second part needs torch, which the peers' environment lacks. A miss in one does not skip the other.
-bench: $(PEERS)/.installed $(VENV)/.installed-dev ## Time and memory beside the floor, `datasets`, Daft and Ray Data
+bench: $(PEERS)/.installed $(VENV)/.installed-dev bytecode ## Time and memory beside the floor, `datasets`, Daft and Ray Data
 	benchmarks/offline $(PEERS)/bin/python -m benchmarks.run $(ARGS); missed=$$?; \
 	benchmarks/offline $(BIN)/python -m benchmarks.remap && exit $$missed
 
@@ -65,4 +65,23 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-cluster: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[dev-cluster]'
+	touch $@
+
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
+VERSIONS ?= $(VENV)/versions
+
+# Without torch, whose default build takes gigabytes for each environment.
+test-versions: $(VERSIONS)/oldest/.installed $(VERSIONS)/newest/.installed bytecode ## The tests on the oldest and newest Python and dependencies
+	$(VERSIONS)/oldest/bin/pytest -m 'not slow and not cluster and not torch' $(ARGS)
+	$(VERSIONS)/newest/bin/pytest -m 'not slow and not cluster and not torch' $(ARGS)
+
+$(VERSIONS)/oldest/.installed: pyproject.toml tests/oldest.txt
+	$(OLDEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint tests/oldest.txt --editable '.[dev]'
+	touch $@
+
+$(VERSIONS)/newest/.installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
 	touch $@

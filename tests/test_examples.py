@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import REPOSITORY
 
 import mapper
@@ -41,6 +42,7 @@ def test_decode_audio(scripts, tmp_path):
     assert decoded.to_arrow().nbytes > 10 * clips.to_arrow().nbytes
 
 
+@pytest.mark.torch
 def test_normalize_point_clouds(scripts, tmp_path):
     scripts.python(EXAMPLES / "normalize_point_clouds.py", "clouds", "--rows", 6, "--points", 500)
     raw, halved = (mapper.load(tmp_path / "clouds" / name) for name in ("raw", "halved"))
@@ -63,6 +65,7 @@ def test_point_cloud_statistics(scripts):
     assert np.allclose([points.mean(axis=(0, 1)), points.std(axis=(0, 1))], [[0] * 3, [1] * 3], atol=1e-4)
 
 
+@pytest.mark.torch
 def test_pack_text(scripts):
     kept, files, blocks, tokens = map(
         int, re.findall(r"\d+", scripts.python(EXAMPLES / "pack_text.py", "--files", 12).stdout)
@@ -72,6 +75,7 @@ def test_pack_text(scripts):
     assert blocks > 20
 
 
+@pytest.mark.torch
 def test_embed_text(scripts):
     shape, closest = scripts.python(EXAMPLES / "embed_text.py").stdout.splitlines()
     assert (shape, "kitten" in closest) == ("float32 (4, 384)", True)

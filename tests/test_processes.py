@@ -54,6 +54,7 @@ def test_imports_stay_light_in_the_caller_and_in_workers(scripts):
     assert done.stdout == "\n\n\n"
 
 
+@pytest.mark.torch
 def test_a_caller_that_has_used_torch_threads_does_not_hang_its_workers(scripts):
     done = scripts.run("""
         import torch, mapper

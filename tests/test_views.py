@@ -174,6 +174,7 @@ def test_concat_of_tensors_with_different_shapes():
     ]
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_a_view_works_in_a_shuffled_data_loader_with_workers(scripts, context):
     done = scripts.run(f"""
