@@ -170,6 +170,7 @@ def test_lists_given_as_arrays_may_be_changed_in_only_some_rows(mapped):
     assert result.to_arrow() == pa.table({"v": pa.array([[2, 4], [3], [5]], pa.list_(pa.int32()))})
 
 
+@pytest.mark.torch
 def test_torch_tensors_go_in_and_come_back(make_pool):
     import torch
 

@@ -88,6 +88,12 @@ def test_a_concurrency_below_the_number_of_workers_holds(pool, server):
     assert server.most_in_flight == 1
 
 
+def test_the_concurrency_holds_across_splits(pool, server):
+    splits = {"train": mapper.load(numbers(6)), "test": mapper.load(numbers(5))}
+    pool.map(square, splits, fn_kwargs={"port": server.server_port}, concurrency=1)
+    assert server.most_in_flight == 1
+
+
 def test_rate_limits_are_retried_and_the_rest_can_be_skipped(pool, server):
     server.is_limited = lambda x, attempt: x == 7 or (x % 3 == 0 and attempt < 3)
     result = run(pool, server, 20, retries=2, on_error="skip")

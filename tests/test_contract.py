@@ -226,6 +226,16 @@ def test_text_and_hugging_face_inputs_are_never_written_to(inline, tmp_path):
     assert listing(tmp_path / "in") == before
 
 
+def test_splits_are_never_written_into_the_inputs_own_folder(inline, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name in ("train", "test"):
+        (folder / f"{name}.csv").write_text("x\n0\n")
+    before = listing(folder)
+    with pytest.raises(mapper.OutputError, match="own input"):
+        inline.map(lambda row: {"y": 1}, mapper.load_splits(folder), output=folder)
+    assert listing(folder) == before
+
+
 class Tripwire:
     def __init__(self, path):
         self.path = str(path)

@@ -211,6 +211,7 @@ def test_a_seed_gives_the_same_numbers_for_any_sharding(mapped):
     assert 0 < len(mapped(lambda row: random.random() < 0.5, numbers(20), "filter", seed=0)) < 20
 
 
+@pytest.mark.torch
 def test_a_seed_reaches_torch_even_when_the_function_imports_it(make_pool):
     def fn(row):
         import torch

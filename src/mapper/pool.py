@@ -22,7 +22,7 @@ from .job.calls import Request, requests_for
 from .job.folding import fold
 from .job.futures import JobFuture, run_together
 from .job.interrupts import StopRequest
-from .job.options import IfChanged, OnError
+from .job.options import IfChanged, OnError, is_async
 from .job.runtime import Runtime
 from .storage.paths import absolute, parse_path
 from .task.spec import Kind
@@ -183,7 +183,10 @@ class Pool:
             return jobs[0](stop)
         if self.config.workers:
             requests[0].function.freeze()
-            results = run_together(jobs, stop, defers=requests[0].execution.on_error == "defer")
+            defers = requests[0].execution.on_error == "defer"
+            # Two splits at once would each have `concurrency` calls in flight.
+            overlap = not is_async(requests[0].function.payload.fn)
+            results = run_together(jobs, stop, defers=defers, overlap=overlap)
         else:
             results = [job(stop) for job in jobs]
         return {request.split: result for request, result in zip(requests, results, strict=True)}

@@ -46,7 +46,9 @@ class JobFuture(futures.Future[T]):
         return super().cancel()
 
 
-def run_together(jobs: Sequence[Callable[[StopRequest], T]], stop: StopRequest, *, defers: bool) -> list[T]:
+def run_together(
+    jobs: Sequence[Callable[[StopRequest], T]], stop: StopRequest, *, defers: bool, overlap: bool
+) -> list[T]:
     """The first error stops the rest, unless it is of failed rows and `defers`."""
     others = StopRequest()
 
@@ -59,7 +61,7 @@ def run_together(jobs: Sequence[Callable[[StopRequest], T]], stop: StopRequest, 
                 others.reason = futures.CancelledError()
             raise
 
-    with futures.ThreadPoolExecutor(SPLITS_AT_ONCE, "mapper-split") as threads:
+    with futures.ThreadPoolExecutor(SPLITS_AT_ONCE if overlap else 1, "mapper-split") as threads:
         started = [threads.submit(run, job) for job in jobs]
         try:
             while futures.wait(started, POLL_SECONDS).not_done:

@@ -55,6 +55,8 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Dataset:
 def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, stop: StopRequest) -> Manifest:
     execution = request.execution
     _check_not_input(layout.root, request.source)
+    if request.output and request.split:
+        _check_not_input(request.output.parent, request.source)
     if manifest := _reuse(layout, request, meter):
         clear_stale(layout)
         return manifest
