@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 REPOSITORY = Path(__file__).parents[1]
 PUBLIC_FILES = REPOSITORY.parent / "shared" / "formats"
@@ -47,6 +48,16 @@ def python_blocks(page):
     """The code of a Markdown file's fenced Python blocks, in order."""
     blocks = re.findall(r"^( *)```python\n(.*?)^\1```", Path(page).read_text(), re.DOTALL | re.MULTILINE)
     return [textwrap.dedent(code) for _, code in blocks]
+
+
+def check_page(page, scripts, **options):
+    """Runs a page's code beside the files that it names. It must print what its `# ->` comments say."""
+    pq.write_table(pa.table({"text": ["a fine read", "dull"]}), scripts.folder / "reviews.parquet")
+    (scripts.folder / "orders.csv").write_text("zip,price\n00123,9.5\n10115,20\n75001,3\n")
+    code = "\n".join(python_blocks(page))
+    printed = iter(scripts.run(code, **options).stdout.splitlines())
+    for promised in re.findall(r"# -> (.*)", code):
+        assert any(line.startswith(promised) for line in printed), promised
 
 
 def wait_until(condition, seconds=30):

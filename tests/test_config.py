@@ -156,3 +156,17 @@ def test_the_default_number_of_workers_follows_affinity(scripts):
     cpu = min(os.sched_getaffinity(0))
     code = f"import os, mapper; os.sched_setaffinity(0, [{cpu}]); print(mapper.Config().workers)"
     assert scripts.python("-c", code).stdout == "1\n"
+
+
+def test_an_address_needs_the_ray_backend():
+    with pytest.raises(ValueError, match="needs backend='ray'"):
+        mapper.Pool(address="head:6379")
+
+
+def test_the_ray_backend_without_ray_says_how_to_install_it(scripts):
+    program = """
+        import sys, mapper
+        sys.modules["ray"] = None
+        mapper.Pool(backend="ray")
+    """
+    assert "which is not installed: pip install ray" in scripts.run(program, code=1).stderr

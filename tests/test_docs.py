@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import REPOSITORY, python_blocks
+from helpers import REPOSITORY, check_page, python_blocks
 
 import mapper
 
@@ -17,13 +17,8 @@ PAGES_WITH_CODE = [page for page in PAGES if python_blocks(page) and page.name !
 
 
 @pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)
-def test_a_pages_code_runs_and_prints_what_its_arrows_say(scripts, tmp_path, page):
-    pq.write_table(pa.table({"text": ["a fine read", "dull"]}), tmp_path / "reviews.parquet")
-    (tmp_path / "orders.csv").write_text("zip,price\n00123,9.5\n10115,20\n75001,3\n")
-    code = "\n".join(python_blocks(page))
-    printed = iter(scripts.run(code).stdout.splitlines())
-    for promised in re.findall(r"# -> (.*)", code):
-        assert any(line.startswith(promised) for line in printed), promised
+def test_a_pages_code_runs_and_prints_what_its_arrows_say(scripts, page):
+    check_page(page, scripts)
 
 
 def prose_of(page):

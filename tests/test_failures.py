@@ -49,6 +49,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "kind", "words"), FAULTS.values(), ids=FAULTS)
+@pytest.mark.any_backend
 def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, words):
     def fn(row):
         return fault() if row["x"] == 5 else {"y": row["x"]}
@@ -64,6 +65,7 @@ def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, 
         assert f"in {fault.__name__}" in failure.traceback
 
 
+@pytest.mark.any_backend
 def test_a_worker_that_dies_once_costs_nothing(pool, tmp_path):
     def fn(row):
         if row["x"] == 2 and not (tmp_path / "died").exists():
@@ -92,6 +94,7 @@ def test_a_job_outlives_its_template(pool, tmp_path):
     assert pool.map(fn, numbers(20))["x"] == list(range(20))
 
 
+@pytest.mark.any_backend
 def test_skip_leaves_rows_out_and_warns_once(pool):
     with pytest.warns(UserWarning, match="1 row failed") as warned:
         result = pool.map(lambda row: {"y": 10 // row["x"]}, {"x": [5, 0, 2]}, on_error="skip")
@@ -106,6 +109,7 @@ def test_thousands_of_skipped_rows_do_not_each_start_a_process(pool):
     assert len(set(result["pid"])) < 50
 
 
+@pytest.mark.any_backend
 def test_defer_finishes_all_other_rows_then_raises(make_pool, calls, tmp_path):
     def fn(row):
         calls.add(row["x"])
@@ -143,6 +147,7 @@ def test_max_errors_allows_exactly_that_many_also_over_a_resume(make_pool):
 
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("fault", [lambda: 1 // 0, lambda: time.sleep(60)], ids=["raise", "hang"])
+@pytest.mark.any_backend
 def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault):
     def fn(row):
         row["items"].append(row["items"][0])
@@ -209,6 +214,7 @@ def raise_picky():
         (raise_a_local_class, Exception, "from nowhere"),
     ],
 )
+@pytest.mark.any_backend
 def test_an_exception_that_does_not_pickle_still_arrives(pool, fault, kind, words):
     with pytest.raises(mapper.MapError, match=words) as caught:
         pool.map(lambda row: fault(), numbers(1))
@@ -233,6 +239,7 @@ class FailsToLoad:
 
 
 @pytest.mark.parametrize(("fault", "words"), [(raise_picky, "slow down"), (segfault, "SIGSEGV")])
+@pytest.mark.any_backend
 def test_a_worker_that_dies_while_starting_blames_no_row(pool, fault, words):
     with pytest.raises(mapper.MapError, match=f"could not start.*{words}") as caught:
         pool.map(FailsToLoad(fault), numbers(1000), on_error="skip")
@@ -243,6 +250,7 @@ LEAK = []
 
 
 @pytest.mark.parametrize("shard_size", ["auto", 1000])
+@pytest.mark.any_backend
 def test_a_leaking_function_finishes_and_no_row_runs_twice(make_pool, calls, shard_size):
     def fn(row):
         calls.add(row["x"])

@@ -136,6 +136,7 @@ def test_reduce_joins_in_row_order_over_a_fixed_tree(shardings):
         assert tree == Span("(((ab)(cd))e)")
 
 
+@pytest.mark.any_backend
 def test_reduce_resumes_caches_and_skips(make_pool, calls, tmp_path):
     def total(batch):
         calls.add(batch["x"][0])
@@ -169,6 +170,7 @@ class Model:
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.any_backend
 def test_a_class_is_built_once_a_worker(make_pool, calls, workers):
     result = make_pool(workers=workers, shard_size=1).map(
         Model, numbers(30), fn_kwargs={"calls": calls, "scale": 2}

@@ -256,6 +256,7 @@ class Notice(UserWarning):
 
 
 @pytest.mark.parametrize("settings", START_METHODS, ids=str)
+@pytest.mark.any_backend
 def test_what_workers_print_log_and_warn_reaches_the_caller(make_pool, capsys, caplog, settings):
     def fn(row):
         print("out", row["x"], "é [bold]")

@@ -6,7 +6,7 @@ import sys
 
 import pyarrow as pa
 import pytest
-from helpers import is_alive, numbers, wait_until, write_arrow
+from helpers import REPOSITORY, check_page, is_alive, numbers, wait_until, write_arrow
 from ray_nodes import raylet_pid
 
 import mapper
@@ -209,3 +209,8 @@ def test_an_address_where_nothing_listens_is_refused_at_once(scripts):
             mapper.Pool(backend="ray", address=f"127.0.0.1:{closed.getsockname()[1]}")
     """
     assert "cannot connect to Ray at 127.0.0.1" in scripts.run(program, code=1).stderr
+
+
+def test_the_manuals_code_runs(nodes, s3, scripts):
+    s3.put("my-bucket", {})
+    check_page(REPOSITORY / "docs/clusters.md", scripts, env={"RAY_ADDRESS": nodes.address})
