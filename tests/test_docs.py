@@ -3,8 +3,6 @@
 import inspect
 import re
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from helpers import REPOSITORY, check_page, python_blocks
 

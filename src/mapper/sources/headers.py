@@ -19,6 +19,10 @@ _RECORD_BATCH = 3
 _FILE_TRAILER = struct.Struct("<i6s")
 _BLOCK = struct.Struct("<qi4xq")
 _USUAL_HEADER_BYTES = 1024
+_BYTE, _UINT16, _INT32, _UINT32, _INT64, _UINT64 = (
+    struct.Struct(f"<{code}").unpack_from for code in "BHiIqQ"
+)
+_DISTANCES = [struct.Struct(f"<{count}H").unpack_from for count in range(5)]
 
 
 class Header(NamedTuple):
@@ -29,54 +33,47 @@ class Header(NamedTuple):
     is_compressed: bool
 
 
-class _Table(NamedTuple):
-    data: bytes
-    start: int
+def _follow(data: bytes, pointer: int) -> int:
+    return int(pointer + _UINT32(data, pointer)[0])
 
-    @classmethod
-    def at(cls, data: bytes, pointer: int) -> _Table:
-        return cls(data, pointer + struct.unpack_from("<I", data, pointer)[0])
 
-    def find(self, field: int) -> int | None:
-        """Where a field's value is, unless it has its default."""
-        index = self.start - struct.unpack_from("<i", self.data, self.start)[0]
-        if 4 + 2 * field >= struct.unpack_from("<H", self.data, index)[0]:
-            return None
-        distance = struct.unpack_from("<H", self.data, index + 4 + 2 * field)[0]
-        return self.start + distance if distance else None
-
-    def number(self, field: int, code: str) -> int:
-        position = self.find(field)
-        return 0 if position is None else int(struct.unpack_from(code, self.data, position)[0])
+def _fields(data: bytes, pointer: int) -> list[int]:
+    """Where the first four fields of a table are, with 0 for one that has its default."""
+    start = _follow(data, pointer)
+    index = start - _INT32(data, start)[0]
+    stated = min(max(_UINT16(data, index)[0] // 2 - 2, 0), 4)
+    distances = _DISTANCES[stated](data, index + 4)
+    return [distance and start + distance for distance in distances] + [0] * (4 - stated)
 
 
 def _read_header(read: ReadAt, offset: int, size: int) -> Header | None:
     """None at a stream's end marker."""
     data = read(_USUAL_HEADER_BYTES, offset)
-    prefix = 8 if struct.unpack_from("<i", data)[0] == _CONTINUATION else 4
-    length = struct.unpack_from("<i", data, prefix - 4)[0]
+    prefix = 8 if _INT32(data)[0] == _CONTINUATION else 4
+    length = _INT32(data, prefix - 4)[0]
     if not length:
         return None
     if not 0 < length <= size - offset:
         raise struct.error
-    data = data[prefix:] if prefix + length <= len(data) else read(length, offset + prefix)
-    message = _Table.at(data, 0)
-    body_bytes, pointer = message.number(3, "<q"), message.find(2)
-    if (end := offset + prefix + length + body_bytes) > size or body_bytes < 0 or pointer is None:
+    if prefix + length > len(data):
+        data = read(prefix + length, offset)
+    _, kind_at, content_at, body_bytes_at = _fields(data, prefix)
+    body_bytes = body_bytes_at and _INT64(data, body_bytes_at)[0]
+    if (end := offset + prefix + length + body_bytes) > size or body_bytes < 0 or not content_at:
         raise struct.error
-    if message.number(1, "<B") != _RECORD_BATCH:
+    if not kind_at or _BYTE(data, kind_at)[0] != _RECORD_BATCH:
         return Header(offset, end, None, False)
-    batch = _Table.at(data, pointer)
-    return Header(offset, end, batch.number(0, "<Q"), batch.find(3) is not None)
+    rows_at, _, _, compression_at = _fields(data, content_at)
+    return Header(offset, end, rows_at and _UINT64(data, rows_at)[0], bool(compression_at))
 
 
 def _footer_offsets(read: ReadAt, size: int) -> Iterator[int]:
     length = _FILE_TRAILER.unpack(read(_FILE_TRAILER.size, size - _FILE_TRAILER.size))[0]
-    footer = _Table.at(read(length, size - _FILE_TRAILER.size - length), 0)
-    if (pointer := footer.find(3)) is not None:
-        blocks = _Table.at(footer.data, pointer).start
-        for index in range(struct.unpack_from("<I", footer.data, blocks)[0]):
-            yield _BLOCK.unpack_from(footer.data, blocks + 4 + index * _BLOCK.size)[0]
+    footer = read(length, size - _FILE_TRAILER.size - length)
+    if blocks_at := _fields(footer, 0)[3]:
+        blocks = _follow(footer, blocks_at)
+        for index in range(_UINT32(footer, blocks)[0]):
+            yield _BLOCK.unpack_from(footer, blocks + 4 + index * _BLOCK.size)[0]
 
 
 def file_headers(path: str) -> list[Header]:

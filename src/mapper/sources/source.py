@@ -12,11 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..storage.paths import AnyPath
-from ..values.batches import coalesce, reorder, rows_within, take_rows
+from ..values.batches import MAX_UNJOINED_PIECES, coalesce, reorder, rows_within, take_rows
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 
 PIECE_BYTES = 4 << 20
-MAX_UNJOINED_PIECES = 256
 
 Indices = NDArray[np.int64]
 
