@@ -5,10 +5,10 @@ BIN := $(VENV)/bin
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu to the environment.
 TORCH ?= torch==2.13.0
 
-.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading
+.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-coordinator
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
 
 demo: $(VENV)/.installed ## Install, then map over the standard library's source
 	$(BIN)/mapper demo
@@ -19,7 +19,7 @@ test: $(VENV)/.installed-dev bytecode ## Install, then run the tests
 test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and an S3 server, then test with them on loopback
 	benchmarks/offline $(BIN)/pytest -n 2 --dist loadgroup -m 'cluster and not slow' $(ARGS)
 
-test-slow: $(VENV)/.installed-cluster ## The tests that need minutes or gigabytes
+test-slow: $(VENV)/.installed-cluster bytecode ## The tests that are too long or large for every commit
 	$(BIN)/pytest -m 'slow and not cluster'
 	benchmarks/offline $(BIN)/pytest -m 'slow and cluster'
 
@@ -45,8 +45,11 @@ $(PEERS)/.installed: benchmarks/peers.txt pyproject.toml | $(PEERS)/bin/python
 	$(PEERS)/bin/python -m pip install --quiet --requirement benchmarks/peers.txt --editable .
 	touch $@
 
-bench-reading: $(VENV)/.installed-dev ## Opening, scanning and random rows beside `datasets`
+bench-reading: $(VENV)/.installed-dev bytecode ## Opening, scanning and random rows beside `datasets`
 	$(BIN)/python -m benchmarks.reading $(ARGS)
+
+bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
+	$(BIN)/python -m benchmarks.coordinator $(ARGS)
 
 # As a plain install would. Under PYTHONDONTWRITEBYTECODE every new process would compile the package again.
 bytecode: | $(BIN)/python

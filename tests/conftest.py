@@ -29,8 +29,9 @@ def pytest_pyfunc_call():
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("any_backend"):
-        on_ray = pytest.param("ray", marks=[pytest.mark.cluster, pytest.mark.xdist_group("ray")])
+    if marker := metafunc.definition.get_closest_marker("any_backend"):
+        slow = [pytest.mark.slow] if marker.kwargs.get("slow_on_ray") else []
+        on_ray = pytest.param("ray", marks=[pytest.mark.cluster, pytest.mark.xdist_group("ray"), *slow])
         metafunc.parametrize("backend", ["local", on_ray], indirect=True)
 
 

@@ -65,7 +65,7 @@ def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, 
         assert f"in {fault.__name__}" in failure.traceback
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_worker_that_dies_once_costs_nothing(pool, tmp_path):
     def fn(row):
         if row["x"] == 2 and not (tmp_path / "died").exists():
@@ -109,7 +109,7 @@ def test_thousands_of_skipped_rows_do_not_each_start_a_process(pool):
     assert len(set(result["pid"])) < 50
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_defer_finishes_all_other_rows_then_raises(make_pool, calls, tmp_path):
     def fn(row):
         calls.add(row["x"])
@@ -147,7 +147,7 @@ def test_max_errors_allows_exactly_that_many_also_over_a_resume(make_pool):
 
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("fault", [lambda: 1 // 0, lambda: time.sleep(60)], ids=["raise", "hang"])
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault):
     def fn(row):
         row["items"].append(row["items"][0])
@@ -214,7 +214,7 @@ def raise_picky():
         (raise_a_local_class, Exception, "from nowhere"),
     ],
 )
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_an_exception_that_does_not_pickle_still_arrives(pool, fault, kind, words):
     with pytest.raises(mapper.MapError, match=words) as caught:
         pool.map(lambda row: fault(), numbers(1))
@@ -250,7 +250,7 @@ LEAK = []
 
 
 @pytest.mark.parametrize("shard_size", ["auto", 1000])
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_leaking_function_finishes_and_no_row_runs_twice(make_pool, calls, shard_size):
     def fn(row):
         calls.add(row["x"])

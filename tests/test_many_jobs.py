@@ -34,7 +34,7 @@ def test_cancel_stops_a_job_and_keeps_its_finished_rows(pool, calls):
 
 
 @pytest.mark.parametrize("settings", [{"workers": 1, "shard_size": 10**6}, {"workers": 2}], ids=str)
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_small_job_does_not_wait_behind_a_long_one(make_pool, calls, settings):
     pool = make_pool(**settings)
     long = pool.submit(lambda row: (calls.add(row["x"]), time.sleep(0.05))[1], numbers(10**5))
@@ -46,7 +46,7 @@ def test_a_small_job_does_not_wait_behind_a_long_one(make_pool, calls, settings)
     assert (long.cancel(), len(set(calls.seen())) >= len(calls.seen()) - 2) == (True, True)
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_splits_go_in_and_come_out_and_share_the_workers(pool, calls, tmp_path):
     def fn(row):
         calls.add(row["x"])

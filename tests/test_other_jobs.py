@@ -136,7 +136,7 @@ def test_reduce_joins_in_row_order_over_a_fixed_tree(shardings):
         assert tree == Span("(((ab)(cd))e)")
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_reduce_resumes_caches_and_skips(make_pool, calls, tmp_path):
     def total(batch):
         calls.add(batch["x"][0])

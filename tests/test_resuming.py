@@ -63,7 +63,7 @@ def test_a_map_error_gives_the_row_the_traceback_and_the_path(failed, workers):
 @pytest.mark.parametrize(
     "settings", [{"workers": 3, "shard_size": 2}, {"workers": 0}, {"start_method": "spawn"}], ids=str
 )
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_the_same_call_runs_only_what_is_unfinished(failed, make_pool, double, broken, calls, settings):
     error = failed()
     broken.unlink()
@@ -119,7 +119,7 @@ def test_resume_refuses_a_changed_input_and_a_folder_with_no_job(failed, pool, t
         pool.resume(tmp_path)
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_keep_runs_the_rest_with_a_fixed_function_which_becomes_the_jobs(failed, pool, double, calls):
     error = failed()
     assert f'output={str(error.path)!r}, if_changed="keep"' in str(error)

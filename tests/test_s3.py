@@ -236,7 +236,7 @@ def test_an_upload_that_is_killed_half_way_loses_nothing(s3, bucket, scripts, tm
             print(row["x"], file=open("calls.log", "a"), flush=True)
             if row["x"] == 9 and os.path.exists("hold"):
                 time.sleep(600)
-            return {{"blob": bytes([row["x"]]) * (3 * 2**20 if row["x"] >= 5 else 1)}}
+            return {{"blob": bytes([row["x"]]) * (8 * 2**20 if row["x"] >= 5 else 1)}}
         with mapper.Pool(workers=1, shard_size=5) as pool:
             result = pool.map(fn, {{"x": range(10)}}, output="s3://{bucket}/out")
         print([set(blob) for blob in result["blob"]] == [{{x}} for x in range(10)])
