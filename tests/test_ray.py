@@ -124,6 +124,10 @@ def test_gpus_are_rays_resource(tmp_path):
         mapper.Pool(gpus_per_worker=2, **settings)
 
 
+def test_a_worker_does_not_pay_for_importing_ray(pool):
+    assert pool.map(lambda row: {"has_ray": "ray" in sys.modules}, numbers(1))[0]["has_ray"] is False
+
+
 def test_a_second_cluster_is_refused():
     with pytest.raises(ValueError, match="already connected"):
         mapper.Pool(backend="ray", address="127.0.0.1:9")

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import pickle
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,13 +17,14 @@ import ray
 
 from ..launcher import Launcher
 from ..limits import usable_cpus
-from ..protocol import Context, Event, Status
+from ..protocol import Event, Status
 from ..relay import Recorder, Utterance
 from ..scratch import private_file
 from ..shipping.bundle import Package, lay_out
 from ..slots import Slots
 from ..supervisor import LocalExecutor, WorkerSpec
 from ..watchdog import Watchdog
+from .sealed import SealedTask
 
 NodeCheck = Callable[[str], Sequence[Exception]]
 """Takes the node's name, and says what the node lacks. A `Warning` among the answers stops nothing."""
@@ -41,14 +41,6 @@ class Brief:
     packages: Mapping[str, Package]
     check: NodeCheck
     workers: int
-
-
-@dataclass(frozen=True)
-class SealedTask:
-    data: bytes
-
-    def run(self, context: Context) -> bytes:
-        return pickle.dumps(pickle.loads(self.data).run(context), pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from ..exceptions import keep_error, summarise
 from ..protocol import Died, Event, Finished, StartFailed, Status, Task
 from ..relay import Listener
 from ..slots import Debt, Slots
-from .agent import Brief, Order, Report, SealedTask
+from .agent import Brief, Order, Report
 from .fleet import Fleet, NodeUnfit, reason_of
+from .sealed import SealedTask
 
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.1, 1.0
 POLLS_A_SECOND = 1000
