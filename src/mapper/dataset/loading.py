@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -96,6 +97,22 @@ def _as_paths(source: Any) -> list[Any] | None:
     return list(names) if all(isinstance(name, str | os.PathLike | S3Path) for name in names) else None
 
 
+class _AmbientSettings:
+    """Those of the variables and `mapper.toml`, read only if the source turns out to need them."""
+
+    @cached_property
+    def _config(self) -> Config:
+        return Config()
+
+    @property
+    def cache_dir(self) -> Path:
+        return self._config.cache_dir
+
+    @property
+    def progress(self) -> bool:
+        return self._config.progress
+
+
 @dataclass
 class _Loader:
     config: Config | None
@@ -110,8 +127,8 @@ class _Loader:
             )
 
     @cached_property
-    def _settings(self) -> Config:
-        return self.config or Config()
+    def _settings(self) -> LoadSettings:
+        return self.config or _AmbientSettings()
 
     @reading()
     def one(self, source: Any, split: str | None) -> Dataset:

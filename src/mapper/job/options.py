@@ -33,7 +33,7 @@ Names = Annotated[
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="ignore")
 
 
 class Computation(Options):
