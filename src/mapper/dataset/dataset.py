@@ -79,7 +79,7 @@ class Dataset:
             if isinstance(key, slice) or (isinstance(key, Iterable) and getattr(key, "ndim", None) != 0):
                 indices = checked_indices(rows if isinstance(key, slice) else key, len(self))
                 return self._formatter.table(pa.Table.from_batches(self._source.take(indices), self.schema))
-        return self._formatter.row(*self._source.locate(checked_index(key, self._source.rows)))
+        return self._formatter.row(self._source, checked_index(key, self._source.rows))
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The rows at these indices. A torch `DataLoader` fetches each batch through this."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 import pyarrow as pa
 
 from ..errors import OptionError, suggest
+from ..sources.source import Source
 from ..values.copies import thaw
 from ..values.decode import decode, decode_column, needs_thaw
 from ..values.metadata import tagged_fields
@@ -34,9 +35,13 @@ class Formatter:
         self._fields = tagged_fields(schema)
         self._to_thaw = {name for name, field in self._fields.items() if needs_thaw(field.type, format)}
 
-    def row(self, batch: pa.RecordBatch, offset: int) -> Any:
+    def row(self, source: Source, row: int) -> Any:
         if self._to_thaw or self._format in TABLE_FORMATS:
+            batch, offset = source.locate(row)
             return next(self.rows(batch.slice(offset, 1)))
+        if (values := source.peek(row)) is not None:
+            return dict(zip(self._fields, values, strict=True))
+        batch, offset = source.locate(row)
         return {name: batch.column(index)[offset].as_py() for index, name in enumerate(self._fields)}
 
     def rows(self, batch: pa.RecordBatch) -> Any:

@@ -8,11 +8,13 @@ import os
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import pyarrow as pa
 
 from .fragment import Fragment, Reader
 from .mapping import mapped_resident_bytes
+from .peek import Places, places_of, read_row
 
 MAX_OPEN = 512
 MAX_OPEN_DECODERS = 4
@@ -34,6 +36,7 @@ class Cursor:
         self.decoded_rows = 0
         self.remembered: dict[int, pa.RecordBatch] = {}
         """Batches that are mere views of the file, by seek index: parsing one costs more than a row."""
+        self.places: dict[int, Places] = {}
         self._batches: Iterator[pa.RecordBatch] | None = None
         self._batch: pa.RecordBatch = None
         self._start = self._stop = 0
@@ -53,6 +56,18 @@ class Cursor:
                 return batch, row - seek_rows[index]
             self._move_to(row, index)
         return self._batch, row - self._start
+
+    def peek(self, row: int) -> list[Any] | None:
+        """The row's values, if its batch has been jumped to before. Leaves the cursor where it is."""
+        seek_rows, file = self.reader.seek_rows, self.reader.mapped
+        index = bisect.bisect_right(seek_rows, row) - 1
+        if file is None or (batch := self.remembered.get(index)) is None:
+            return None
+        if (places := self.places.get(index)) is None:
+            # From here on, it is enough that the file is still the one that was mapped.
+            self.fragment.check(is_open=True)
+            places = self.places[index] = places_of(batch, file) if file.path == self.fragment.path else ()
+        return read_row(file, places, row - seek_rows[index]) if places else None
 
     def _move_to(self, row: int, index: int) -> None:
         seek_rows = self.reader.seek_rows
@@ -117,6 +132,13 @@ class _OpenCursors:
             self._keep(key, cursor)
         return batch, offset
 
+    def peek(self, owner: str, fragment: Fragment, row: int) -> list[Any] | None:
+        cursor = self._views.get((owner, fragment.path))
+        try:
+            return cursor.peek(row) if cursor is not None and cursor.fragment is fragment else None
+        except OSError as error:
+            raise fragment.explain(error) from error
+
     def _is_thrashing(self, cursor: Cursor, used_rows: int) -> bool:
         """Whether reading out of order has cost several times what unpacking the file once would."""
         fragment = cursor.fragment
@@ -143,6 +165,7 @@ class _OpenCursors:
             self._remembered_arrays = 0
             for one in list(self._views.values()):
                 one.remembered.clear()
+                one.places.clear()
 
     def _close(self, cursor: Cursor) -> None:
         self._touched.discard(cursor.reader)

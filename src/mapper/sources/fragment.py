@@ -26,13 +26,13 @@ class Reader(ABC):
         """`check` follows each fetch from S3, where an object can be replaced while it is open."""
         self._path = path
         self._check = check
-        self._mapped = None if is_remote(path) else map_file(path)
-        self.decodes = self._mapped is None
+        self.mapped = None if is_remote(path) else map_file(path)
+        self.decodes = self.mapped is None
 
     def _new_file(self) -> pa.NativeFile:
-        if self._mapped is None:
+        if self.mapped is None:
             return pa.PythonFile(RangedFile(self._path.removeprefix(SCHEME), self._check), "r")
-        return pa.BufferReader(self._mapped)
+        return pa.BufferReader(self.mapped.buffer)
 
     @abstractmethod
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
@@ -44,8 +44,8 @@ class Reader(ABC):
             self.release_pages()
 
     def release_pages(self) -> None:
-        if self._mapped is not None:
-            release_pages(self._mapped)
+        if self.mapped is not None:
+            release_pages(self.mapped.buffer)
 
 
 class Fragment(ABC):

@@ -44,6 +44,11 @@ class FragmentSource(BatchSource):
         index = bisect.bisect_right(self._starts, row) - 1
         return open_cursors.read(self._owner, self._fragments[index], row - self._starts[index], wanted_rows)
 
+    def peek(self, row: int) -> list[Any] | None:
+        row += self._span.start
+        index = bisect.bisect_right(self._starts, row) - 1
+        return open_cursors.peek(self._owner, self._fragments[index], row - self._starts[index])
+
     def window(self, start: int, stop: int) -> Source:
         span = self._span[start:stop]
         first = bisect.bisect_right(self._starts, span.start) - 1

@@ -67,6 +67,10 @@ class Joined(Source):
         number = bisect.bisect_right(self._starts, row) - 1
         return self._parts[number].locate(row - self._starts[number])
 
+    def peek(self, row: int) -> list[Any] | None:
+        number = bisect.bisect_right(self._starts, row) - 1
+        return self._parts[number].peek(row - self._starts[number])
+
     def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
         found: list[pa.RecordBatch] = []
         done = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,10 +13,21 @@ _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
-def map_file(path: str) -> pa.Buffer:
+class Mapped(NamedTuple):
+    path: str
+    buffer: pa.Buffer
+    identity: tuple[int, ...]
+
+
+def identity_of(fd: int) -> tuple[int, ...]:
+    stat = os.fstat(fd)
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+def map_file(path: str) -> Mapped:
     """Keeps no file descriptor. The mapping lasts as long as any array that points into it."""
     with pa.memory_map(os.fsencode(path)) as file:
-        return file.read_buffer()
+        return Mapped(path, file.read_buffer(), identity_of(file.fileno()))
 
 
 def release_pages(mapped: pa.Buffer) -> None:

@@ -69,6 +69,10 @@ class Source(ABC):
         order = np.argsort(indices, kind="stable")
         return reorder(self.take_sorted(indices[order]), np.argsort(order)) if len(indices) else []
 
+    def peek(self, row: int) -> list[Any] | None:
+        """The row's values as Python's, where that is cheaper than `locate`. Otherwise None."""
+        return None
+
     def table(self, start: int, stop: int) -> pa.Table:
         pieces, joined = self.batches(start, stop), []
         # Joined as they come: each small piece would otherwise keep its file mapped.

@@ -163,6 +163,9 @@ class Selection(View):
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         return self.inner.locate(int(self._indices[row]))
 
+    def peek(self, row: int) -> list[Any] | None:
+        return self.inner.peek(int(self._indices[row]))
+
     def take(self, indices: Indices) -> list[pa.RecordBatch]:
         return self.inner.take(np.asarray(self._pick(indices)))
 
@@ -215,6 +218,9 @@ class Described(_ColumnView):
 
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         return self.inner.locate(row)
+
+    def peek(self, row: int) -> list[Any] | None:
+        return self.inner.peek(row)
 
     def window(self, start: int, stop: int) -> Source:
         return self.inner.window(start, stop)
