@@ -82,7 +82,7 @@ TRIALS = """
 """
 
 
-@pytest.mark.parametrize("scenario", ["new", "replace"])
+@pytest.mark.parametrize("scenario", ["new", pytest.param("replace", marks=pytest.mark.slow)])
 def test_a_crash_at_any_step_gives_the_result_of_an_undisturbed_run(scripts, scenario):
     report = json.loads(scripts.run(TRIALS, scenario).stdout)
     undisturbed, trials = report["undisturbed"], report["trials"]

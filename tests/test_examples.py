@@ -76,6 +76,7 @@ def test_pack_text(scripts):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_embed_text(scripts):
     shape, closest = scripts.python(EXAMPLES / "embed_text.py").stdout.splitlines()
     assert (shape, "kitten" in closest) == ("float32 (4, 384)", True)

@@ -101,6 +101,7 @@ def test_the_cache_hits_across_processes_and_misses_after_every_real_change(scri
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_real_captured_objects_hit_and_miss(scripts):
     source = """
         import logging, re, sys, torch, mapper

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import gc
 import mmap
 import os
 import signal
@@ -24,6 +25,8 @@ STACK_DUMP_SIGNAL = signal.SIGUSR2
 USABLE_SHARE_OF_HEADROOM = 0.5
 TOLERATED_GROWTH = 0.25
 TOLERATED_GROWTH_BYTES = 100 << 20
+YOUNG_OBJECTS = 5_000
+"""Between collections. At Python's default, the rows of one batch are scanned again and again."""
 
 
 def main(stdout_fd: int, stderr_fd: int, channel_fd: int, cell_fd: int) -> NoReturn:
@@ -53,6 +56,7 @@ def _take_over_process(stdout_fd: int, stderr_fd: int, channel_fd: int, cell_fd:
     linux.die_with_parent()
     linux.volunteer_for_oom_kill()
     linux.reuse_freed_memory()
+    gc.set_threshold(max(gc.get_threshold()[0], YOUNG_OBJECTS))
     atexit._clear()  # Those are the template's to run.
     for fd, target, name in ((stdout_fd, 1, "stdout"), (stderr_fd, 2, "stderr")):
         os.dup2(fd, target)
