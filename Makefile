@@ -14,7 +14,7 @@ demo: $(VENV)/.installed ## Install, then map over the standard library's source
 	$(BIN)/mapper demo
 
 test: $(VENV)/.installed-dev bytecode ## Install, then run the tests
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto $(ARGS)
 
 test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and an S3 server, then test with them on loopback
 	benchmarks/offline $(BIN)/pytest -n 2 --dist loadgroup -m 'cluster and not slow' $(ARGS)
@@ -62,12 +62,20 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# pip picks the build of torch; uv installs the rest in a tenth of the time. The tests start hundreds of
+# processes that write no bytecode, so what they may import is compiled here.
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+COMPILE := -$(BIN)/python -m compileall -qq -j0 -x '/(tests?|models|rllib|sympy|_inductor)/' $(VENV)/lib
+
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet '$(TORCH)' --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile uv '$(TORCH)'
+	$(UV_INSTALL) '$(TORCH)' --editable '.[dev]'
+	$(COMPILE)
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-cluster: $(VENV)/.installed-dev
-	$(BIN)/python -m pip install --quiet --editable '.[dev-cluster]'
+	$(UV_INSTALL) --editable '.[dev-cluster]'
+	$(COMPILE)
 	touch $@
 
 OLDEST_PYTHON ?= python3.10

@@ -129,7 +129,7 @@ def test_numbers_keep_their_values_alone_and_in_lists(mapped, items):
         ([1, ""], "string"),
         ([1, []], "list"),
         ([0.5, "abcd"], "string"),
-        ([1, True, b"iiii"], "bool"),
+        ([1, True, b"iiii"], "no type holds both"),
     ],
     ids=str,
 )
