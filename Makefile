@@ -63,9 +63,11 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 # pip picks the build of torch; uv installs the rest in a tenth of the time. The tests start hundreds of
-# processes that write no bytecode, so what they may import is compiled here.
+# processes that write no bytecode, so what they may import is compiled here. Some packages hold files for
+# other Pythons, which fail to.
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-COMPILE := -$(BIN)/python -m compileall -qq -j0 -x '/(tests?|models|rllib|sympy|_inductor)/' $(VENV)/lib
+UNUSED := /(tests?|models|sympy|_inductor|ray/(data|llm|rllib|serve|train|tune))/
+COMPILE := $(BIN)/python -m compileall -qq -j0 -x '$(UNUSED)' $(VENV)/lib || true
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile uv '$(TORCH)'

@@ -29,10 +29,17 @@ def pytest_pyfunc_call():
 
 
 def pytest_generate_tests(metafunc):
-    if marker := metafunc.definition.get_closest_marker("any_backend"):
-        slow = [pytest.mark.slow] if marker.kwargs.get("slow_on_ray") else []
-        on_ray = pytest.param("ray", marks=[pytest.mark.cluster, pytest.mark.xdist_group("ray"), *slow])
+    if metafunc.definition.get_closest_marker("any_backend"):
+        on_ray = pytest.param("ray", marks=[pytest.mark.cluster, pytest.mark.xdist_group("ray")])
         metafunc.parametrize("backend", ["local", on_ray], indirect=True)
+
+
+def pytest_itemcollected(item):
+    # A job on Ray takes seconds to start. `slow_on_ray` is True, or the ids of the cases to put off.
+    if (marker := item.get_closest_marker("any_backend")) and item.callspec.params["backend"] == "ray":
+        slow = marker.kwargs.get("slow_on_ray", ())
+        if slow is True or item.callspec.id.removeprefix("ray-") in slow:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

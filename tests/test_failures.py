@@ -49,7 +49,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "kind", "words"), FAULTS.values(), ids=FAULTS)
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=["sys.exit", "os._exit", "kill", "raise"])
 def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, words):
     def fn(row):
         return fault() if row["x"] == 5 else {"y": row["x"]}
