@@ -15,6 +15,8 @@ from ..workers.relay import log_levels
 from ..workers.supervisor import WorkerSpec
 from .backends import TASK_MODULES, backend_for
 
+MIN_LIFE_SECONDS = 0.05
+"""A fork and its first page faults cost about a third of this."""
 _SLOW_IMPORTS = (
     *("pandas", "pyarrow.compute", "pyarrow.fs", "pyarrow.parquet"),
     *("numpy.random", "PIL.Image", "asyncio"),
@@ -59,4 +61,5 @@ class Runtime:
             working_folder=stored.working_folder,
             memory_limit_bytes=None if limit == "auto" else int(limit),
             timeout_seconds=timeout,
+            min_life_seconds=MIN_LIFE_SECONDS if self.config.shard_size == "auto" else 0.0,
         )

@@ -56,6 +56,8 @@ class WorkerSpec:
     working_folder: str | None = None
     memory_limit_bytes: int | None = None
     timeout_seconds: float | None = None
+    min_life_seconds: float = 0.0
+    """A worker younger than this takes another task."""
 
 
 class LocalExecutor:
@@ -241,13 +243,18 @@ class LocalExecutor:
             self._end_task(worker, Raised(worker.task_id, error) if worker.is_ready else failed_start, False)
 
     def _keeps(self, worker: Worker, done: Done) -> bool:
-        """A worker exits after its task, which returns its memory, unless the next would be slow to start."""
+        """A worker exits after its task, which returns its memory, unless a new one would cost too much."""
         worker.setup_seconds += done.warmup_seconds
         if done.has_grown or worker.is_yielding:
             return False
-        task_seconds = time.monotonic() - worker.task_started_at
+        now = time.monotonic()
+        task_seconds = now - worker.task_started_at
         is_costly = worker.setup_seconds > max(COSTLY_SETUP_SECONDS, COSTLY_SETUP_SHARE * task_seconds)
-        return is_costly or self._spec.payload_path is None
+        return (
+            is_costly
+            or now - worker.launched_at < self._spec.min_life_seconds
+            or self._spec.payload_path is None
+        )
 
     def _end_task(self, worker: Worker, event: Event, keep_worker: bool) -> None:
         self._events.append(event)
