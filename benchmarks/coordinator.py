@@ -40,6 +40,10 @@ class SimulatedExecutor:
         self.most_at_once = max(self.most_at_once, len(self._running))
 
     def wait(self, seconds):
+        if not self._running:
+            time.sleep(
+                seconds
+            )  # As a real executor does. A loop that spins would starve the thread that syncs.
         started = time.perf_counter()
         ending = self._random.sample(list(self._running), min(len(self._running), WORKERS // 20))
         events = [Finished(task_id, self._result(self._running.pop(task_id))) for task_id in ending]
