@@ -41,9 +41,8 @@ class SimulatedExecutor:
 
     def wait(self, seconds):
         if not self._running:
-            time.sleep(
-                seconds
-            )  # As a real executor does. A loop that spins would starve the thread that syncs.
+            # As a real executor does. A loop that spins would starve the thread that syncs.
+            time.sleep(seconds)
         started = time.perf_counter()
         ending = self._random.sample(list(self._running), min(len(self._running), WORKERS // 20))
         events = [Finished(task_id, self._result(self._running.pop(task_id))) for task_id in ending]
