@@ -43,7 +43,8 @@ class Notebook:
             content = message["content"]
             outputs.setdefault(content.get("name", message["msg_type"]), []).append(content)
 
-        self.client.execute_interactive(textwrap.dedent(cell), output_hook=collect, timeout=120)
+        reply = self.client.execute_interactive(textwrap.dedent(cell), output_hook=collect, timeout=120)
+        assert reply["content"]["status"] == "ok", reply["content"]
         return outputs
 
 
@@ -94,7 +95,8 @@ def test_a_traceback_shows_the_cells_line_and_an_interrupt_leaves_the_kernel_usa
 
     signal = f"print(1, file=open({calls.path!r}, 'w'), flush=True)"
     hang = f"pool.map(lambda row: ({signal}, time.sleep(600)), {{'x': [0]}})"
-    request = notebook.client.execute(hang)
+    # By default a kernel drops the cells that reach it just after an error.
+    request = notebook.client.execute(hang, stop_on_error=False)
     wait_until(calls.seen)
     notebook.manager.interrupt_kernel()
     while (reply := notebook.client.get_shell_msg(timeout=30))["parent_header"]["msg_id"] != request:
