@@ -1,4 +1,4 @@
-"""Folders written by each format version, which must open for ever. Never write those in stored/ again."""
+"""Folders written by each format version, which must open for ever. Never write those beside this file again."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ from PIL import Image
 import mapper
 from mapper.cli import main
 
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
 
 def outputs_for(x):
