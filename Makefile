@@ -23,10 +23,11 @@ test-slow: $(VENV)/.installed-cluster bytecode ## The tests that are too long or
 	$(BIN)/pytest -m 'slow and not cluster'
 	benchmarks/offline $(BIN)/pytest -m 'slow and cluster'
 
-lint: $(VENV)/.installed-dev ## ruff on all code, mypy on the source
+lint: $(VENV)/.installed-dev ## ruff on all code; mypy and the layers on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 soak: $(VENV)/.installed-dev ## Kill workers and callers at random, and check every row
 	$(BIN)/python -m benchmarks.soak $(ARGS)
@@ -53,7 +54,7 @@ bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,00
 
 # As a plain install would. Under PYTHONDONTWRITEBYTECODE every new process would compile the package again.
 bytecode: | $(BIN)/python
-	@$(BIN)/python -m compileall -q src
+	@$(BIN)/python -m compileall -q mapper workers
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

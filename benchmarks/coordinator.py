@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 import mapper
-from mapper.store.layout import Layout, shard_names
-from mapper.workers.exceptions import keep_error
-from mapper.workers.protocol import CELL_BYTES, Call, Context, Finished, Status
+from mapper.results.layout import Layout, shard_names
+from mapper_workers.exceptions import keep_error
+from mapper_workers.protocol import CELL_BYTES, Call, Context, Finished, TaskStatus
 
 WORKERS = 1000
 SHARDS = (10_000, 100_000)
@@ -60,7 +60,9 @@ class SimulatedExecutor:
         return dataclasses.replace(self._model, reached=task.start + 1, written=written)
 
     def statuses(self):
-        return {task_id: Status(Call(task.start, 1, 1), 1.0, 0, 0) for task_id, task in self._running.items()}
+        return {
+            task_id: TaskStatus(Call(task.start, 1, 1), 1.0, 0, 0) for task_id, task in self._running.items()
+        }
 
     def has_spare_worker(self):
         return len(self._running) < WORKERS

@@ -16,7 +16,7 @@ import psutil
 import pyarrow as pa
 
 import mapper
-from mapper.store.status import verify
+from mapper.results.status import verify
 
 ROWS = 3000
 LEFTOVER_SECONDS = 5

@@ -1,0 +1,59 @@
+"""Parallel, resumable map over Arrow datasets, in flat memory.
+
+    with mapper.Pool(workers=8) as pool:
+        counted = pool.map(count_words, mapper.load("reviews.parquet"))
+
+The names in `__all__` are the whole public interface.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import CorruptDataError, Failure, InputError, MapError, MapperError, OutputError, SchemaError
+from .stored import stand_in_for_old_modules
+
+if TYPE_CHECKING:
+    from .api.dataset import Dataset
+    from .api.loading import concat, load, load_splits
+    from .api.pool import Pool
+    from .config import Config
+
+__all__ = [
+    "Config",
+    "CorruptDataError",
+    "Dataset",
+    "Failure",
+    "InputError",
+    "MapError",
+    "MapperError",
+    "OutputError",
+    "Pool",
+    "SchemaError",
+    "concat",
+    "load",
+    "load_splits",
+]
+
+# Imported on first use. Every worker imports this package, and needs none of these.
+_LAZY = {
+    "Config": ".config",
+    "Dataset": ".api.dataset",
+    "Pool": ".api.pool",
+    **dict.fromkeys(("concat", "load", "load_splits"), ".api.loading"),
+}
+
+
+stand_in_for_old_modules()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_LAZY[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

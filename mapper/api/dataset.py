@@ -1,0 +1,225 @@
+"""The dataset that `load` and every job return."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import Failure, OptionError, suggest
+from ..fs.paths import parse_path
+from ..sources.source import Source
+from ..sources.views.columns import Projection, check_columns
+from ..sources.views.rows import Selection
+from ..stored import stored
+from ..validation import whole_number
+from ..values.batches import cut
+from ..values.formats import TABLE_FORMATS, Format, checked_format
+from . import exports
+from .column import Column
+from .formatter import Formatter
+from .indices import checked_index, checked_indices, permutation, split_sizes
+from .preview import Preview
+
+DECODED_ROWS = 1024
+DECODED_BYTES = 1 << 20
+
+
+class Dataset:
+    """Rows on disk or in memory, read on demand. Get one from `mapper.load` or from a `Pool`.
+
+    A dataset never changes: it gives the rows that it was opened with, or raises.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        format: Format = "python",
+        path: Path | str | None = None,
+        failures: Sequence[Failure] = (),
+    ) -> None:
+        self._source = source
+        self._format = format
+        self._path = path
+        self._failures = tuple(failures)
+        self._formatter = Formatter(source.schema, format)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The Arrow schema."""
+        return self._source.schema
+
+    @property
+    def column_names(self) -> list[str]:
+        """The columns' names, in order."""
+        return list(self.schema.names)
+
+    @property
+    def path(self) -> Path | str | None:
+        """The folder or file that the dataset is the whole of, or its `s3://` URI. None for a view."""
+        return self._path
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The input rows that `on_error="skip"` left out, in row order."""
+        return list(self._failures)
+
+    def __len__(self) -> int:
+        return self._source.rows
+
+    def __getitem__(self, key: int | slice | str | Iterable[int]) -> Any:
+        """A row for an index, a dict of columns for a slice or a list of indices, a lazy column for a name."""
+        if type(key) is not int:
+            if isinstance(key, str):
+                if key not in self.column_names:
+                    raise KeyError(f"there is no column {key!r}. {suggest(key, self.column_names)}")
+                return Column(self.select_columns([key]), key)
+            if isinstance(key, slice) and (rows := range(len(self))[key]).step == 1:
+                return self._formatter.table(self._source.table(rows.start, max(rows.start, rows.stop)))
+            if isinstance(key, slice) or (isinstance(key, Iterable) and getattr(key, "ndim", None) != 0):
+                indices = checked_indices(rows if isinstance(key, slice) else key, len(self))
+                return self._formatter.table(pa.Table.from_batches(self._source.take(indices), self.schema))
+        return self._formatter.row(self._source, checked_index(key, self._source.rows))
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Any]:
+        """The rows at these indices. A torch `DataLoader` fetches each batch through this."""
+        batches = self._source.take(checked_indices(indices, len(self)))
+        return [row for batch in batches for row in self._formatter.rows(batch)]
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self._pieces():
+            yield from self._formatter.rows(batch)
+
+    def iter(self, batch_size: int) -> Iterator[Any]:
+        """The rows in batches, each as `dataset[a:b]` gives it. The last may be shorter."""
+        batch_size = whole_number("batch_size", batch_size, 1)
+        return (self[start : start + batch_size] for start in range(0, len(self), batch_size))
+
+    def _pieces(self) -> Iterator[pa.RecordBatch]:
+        for batch in self._source.batches(0, len(self)):
+            yield from cut(batch, DECODED_ROWS, DECODED_BYTES)
+
+    def _values(self, name: str) -> Iterator[Any]:
+        for batch in self._pieces():
+            if self._format in TABLE_FORMATS:
+                yield from self._formatter.table(pa.Table.from_batches([batch]))[name]
+            else:
+                yield from self._formatter.values(name, batch[name])
+
+    def with_format(self, format: Format | None) -> Dataset:
+        """The same rows, given as `"python"` (or None), `"numpy"`, `"torch"`, `"arrow"` or `"pandas"`."""
+        return Dataset(self._source, checked_format(format), failures=self._failures)
+
+    def _view(self, source: Source) -> Dataset:
+        return Dataset(source, self._format)
+
+    def select(self, indices: Iterable[int]) -> Dataset:
+        """A view of the rows at these indices, in this order. They may repeat."""
+        is_whole_range = isinstance(indices, range) and all(
+            0 <= end < len(self) for end in (*indices[:1], *indices[-1:])
+        )
+        chosen = (
+            indices if isinstance(indices, range) and is_whole_range else checked_indices(indices, len(self))
+        )
+        return self._view(Selection(self._source, chosen))
+
+    def shuffle(self, seed: int | None = None) -> Dataset:
+        """A view of the rows in random order: for a given seed, the order that `datasets` gives."""
+        return self._view(Selection(self._source, permutation(len(self), seed)))
+
+    def shard(self, num_shards: int, index: int) -> Dataset:
+        """A view of one of `num_shards` runs of consecutive rows, whose lengths differ by at most one."""
+        num_shards = whole_number("num_shards", num_shards, 1)
+        index = whole_number("index", index, 0, num_shards - 1)
+        rows, longer_shards = divmod(len(self), num_shards)
+        start = index * rows + min(index, longer_shards)
+        return self.select(range(start, start + rows + (index < longer_shards)))
+
+    def train_test_split(
+        self,
+        test_size: float | None = None,
+        train_size: float | None = None,
+        *,
+        shuffle: bool = True,
+        seed: int | None = None,
+    ) -> dict[str, Dataset]:
+        """Views named "train" and "test". A size is a number of rows, or a share; by default a quarter is test."""
+        train, test = split_sizes(len(self), train_size, test_size)
+        if not shuffle:
+            return {"train": self.select(range(train)), "test": self.select(range(train, train + test))}
+        shuffled = self.shuffle(seed)
+        return {"train": shuffled.select(range(test, test + train)), "test": shuffled.select(range(test))}
+
+    def _named(self, names: str | Iterable[str], argument: str) -> list[str]:
+        names = [names] if isinstance(names, str) else list(names)
+        check_columns(names, self.schema, argument)
+        return names
+
+    def select_columns(self, names: str | Iterable[str]) -> Dataset:
+        """A view of these columns, in this order."""
+        return self._view(
+            Projection(self._source, {name: name for name in self._named(names, "select_columns")})
+        )
+
+    def remove_columns(self, names: str | Iterable[str]) -> Dataset:
+        """A view without these columns."""
+        removed = self._named(names, "remove_columns")
+        return self.select_columns([name for name in self.column_names if name not in removed])
+
+    def rename_columns(self, names: Mapping[str, str]) -> Dataset:
+        """A view with each old name replaced by its new one."""
+        self._named(names, "rename_columns")
+        renamed = {name: names.get(name, name) for name in self.column_names}
+        if len(set(renamed.values())) < len(renamed) or not all(
+            isinstance(new, str) for new in names.values()
+        ):
+            raise OptionError(
+                f"the columns would be named {list(renamed.values())}. Give each its own string."
+            )
+        return self._view(Projection(self._source, renamed))
+
+    def to_arrow(self) -> pa.Table:
+        """All the rows as a table. Over Arrow files and results it copies nothing."""
+        return exports.to_arrow(self._source)
+
+    def to_pandas(self) -> Any:
+        """All the rows as a DataFrame, in memory."""
+        return Formatter(self.schema, checked_format("pandas")).table(self.to_arrow())
+
+    def to_hf(self) -> Any:
+        """A Hugging Face dataset with these rows and features, backed by a file in the cache."""
+        from .to_huggingface import export
+
+        return export(self._source, self._format)
+
+    def to_parquet(self, path: str | os.PathLike[str]) -> None:
+        """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole."""
+        exports.to_parquet(self._source, parse_path(path))
+
+    def save(self, path: str | os.PathLike[str]) -> Dataset:
+        """Write the rows as a result's folder, and open that. Like a job, it resumes if stopped."""
+        from .saving import save  # A worker that only reads a dataset need not import the coordinator.
+
+        return Dataset(*save(self._source, self._format, path))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Stream the rows to Polars, DuckDB or any other reader of Arrow."""
+        batches = self._source.batches(0, len(self))
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return new_dataset, (self._source, self._format, self._path, self._failures)
+
+    def __repr__(self) -> str:
+        return Preview.of(self._source, self._format).text()
+
+    def _repr_html_(self) -> str:
+        return Preview.of(self._source, self._format).html()
+
+
+@stored
+def new_dataset(*arguments: Any) -> Dataset:
+    return Dataset(*arguments)

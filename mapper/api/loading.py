@@ -1,0 +1,222 @@
+"""`load`, `load_splits` and `concat`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..config import Config
+from ..errors import InputError, OptionError, suggest
+from ..fs.errors import reading
+from ..fs.interface import AnyPath
+from ..fs.paths import absolute, for_user, parse_path
+from ..results.documents import Manifest
+from ..sources import huggingface, listing
+from ..sources.files import open_files
+from ..sources.names import usual_split_name
+from ..sources.objects import open_object
+from ..sources.options import FileOptions, LoadSettings
+from ..sources.results import finished_manifest, is_result, result_source
+from ..sources.source import Source
+from ..sources.views.columns import check_columns, declare
+from ..sources.views.joined import join
+from ..validation import declared_schema
+from ..values.formats import Format, checked_format
+from .dataset import Dataset
+
+
+def load(
+    source: Any,
+    *,
+    split: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
+    file_format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+) -> Dataset:
+    """Open a dataset. Inputs are never written to, and no stored code is run.
+
+    Args:
+        source: A path, glob, list of paths, folder or `s3://` URI of Arrow, Parquet, CSV, TSV, JSON or JSON
+            Lines files; a result's folder; a Hugging Face dataset or its `save_to_disk` folder; a `pa.Table`,
+            a DataFrame, a list of dicts or a dict of columns; or anything with `__arrow_c_stream__`.
+        split: Which split to open, where `source` has several.
+        columns: Keep only these.
+        schema: Types for some or all columns. Values must convert exactly.
+        file_format: "arrow", "parquet", "csv", "tsv", "json" or "jsonl", where names do not say.
+        encoding: That of CSV and JSON files, such as "cp1251".
+        delimiter: That of CSV files. Nothing is then guessed: the first line is the header, and the others are rows.
+    """
+    return _Loader(None, columns, FileOptions(declared_schema(schema), file_format, encoding, delimiter)).one(
+        source, split
+    )
+
+
+@reading()
+def load_splits(
+    source: Any,
+    *,
+    columns: str | Sequence[str] | None = None,
+    schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
+    file_format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+) -> dict[str, Dataset]:
+    """Open every split of a folder, of files named by split, or of a mapping from names to sources."""
+    loader = _Loader(None, columns, FileOptions(declared_schema(schema), file_format, encoding, delimiter))
+    return {
+        name: loader.finish(loader.open(one)) for name, one in loader.splits(source, by_names=True).items()
+    }
+
+
+def concat(datasets: Iterable[Any]) -> Dataset:
+    """The rows of several datasets end to end, with no copy. Columns match by name, and widen as in `map`."""
+    if isinstance(datasets, Dataset | Mapping | str) or not (parts := [load(one) for one in datasets]):
+        raise OptionError("concat takes a list of one or more datasets.")
+    formats = {part._format for part in parts}
+    return Dataset(join([part._source for part in parts]), formats.pop() if len(formats) == 1 else "python")
+
+
+def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format]]:
+    """A job's input, or each of its splits."""
+    loader = _Loader(config, None, FileOptions())
+    parts = dict(dataset) if is_splits(dataset) else {None: dataset}
+    opened = {split: loader.one(one, None) for split, one in parts.items()}
+    return {split: (one._source, one._format) for split, one in opened.items()}
+
+
+def open_result(
+    folder: AnyPath, manifest: Manifest, settings: LoadSettings, format: Format = "python"
+) -> Dataset:
+    return Dataset(result_source(folder, manifest, settings), format, for_user(folder), manifest.failures)
+
+
+def is_splits(source: Any) -> bool:
+    parts = list(source.values()) if isinstance(source, Mapping) else []
+    return bool(parts) and all(isinstance(one, Dataset) or huggingface.is_dataset(one) for one in parts)
+
+
+def _as_paths(source: Any) -> list[Any] | None:
+    names = source if isinstance(source, list | tuple) and source else [source]
+    return list(names) if all(isinstance(name, str | os.PathLike | AnyPath) for name in names) else None
+
+
+class _AmbientSettings:
+    """Those of the variables and `mapper.toml`, read only if the source turns out to need them."""
+
+    @cached_property
+    def _config(self) -> Config:
+        return Config()
+
+    @property
+    def cache_dir(self) -> Path:
+        return self._config.cache_dir
+
+    @property
+    def progress(self) -> bool:
+        return self._config.progress
+
+
+@dataclass
+class _Loader:
+    config: Config | None
+    columns: str | Sequence[str] | None
+    options: FileOptions
+
+    @cached_property
+    def _settings(self) -> LoadSettings:
+        return self.config or _AmbientSettings()
+
+    @reading()
+    def one(self, source: Any, split: str | None) -> Dataset:
+        if split is None and isinstance(source, Mapping) and not is_splits(source):
+            return self.finish(self.open(source))  # Columns, even if their values are paths.
+        splits = self.splits(source, by_names=split is not None)
+        if split is None and len(splits) > 1:
+            raise InputError(
+                f"the source has the splits {list(splits)}. Choose one with split=, or use load_splits."
+            )
+        names = [
+            name for name in splits if split is None or usual_split_name(name) == usual_split_name(split)
+        ]
+        if not names:
+            raise InputError(f"there is no split {split!r}. {suggest(split, splits)}")
+        dataset = self.finish(self.open(splits[split if split in splits else names[0]]))
+        paths = _as_paths(source)
+        is_whole = (
+            paths
+            and len(paths) == len(splits) == 1
+            and self.columns is None
+            and not len(self.options.declared)
+        )
+        if paths and is_whole and dataset.path is None and (path := parse_path(paths[0])).exists():
+            dataset._path = for_user(absolute(path))
+        return dataset
+
+    def splits(self, source: Any, *, by_names: bool) -> dict[str, Any]:
+        """A folder always shows its splits. Files that the user named do so only when asked."""
+        if isinstance(source, Mapping) and (
+            is_splits(source) or (source and all(map(_as_paths, source.values())))
+        ):
+            return {str(name): one for name, one in source.items()}
+        if (names := _as_paths(source)) is None:
+            return {listing.DEFAULT_SPLIT: source}
+        paths = [path for name in names for path in listing.expand(name)]
+        if len(paths) == 1 and listing.is_folder(paths[0]):
+            return listing.splits_in(paths[0], self.options.file_format)
+        return listing.splits_among(paths) if by_names else {listing.DEFAULT_SPLIT: paths}
+
+    def open(self, source: Any) -> Dataset:
+        if isinstance(source, Dataset):
+            return self._declared(source)
+        if huggingface.is_dataset(source):
+            rows, format = huggingface.open_dataset(source, self._open_plain)
+            return self._declared(Dataset(rows, checked_format(format)))
+        if (names := _as_paths(source)) is None:
+            return Dataset(open_object(source, self.options.declared, self._settings))
+        parts: list[Dataset] = []
+        for is_folder, paths in groupby(
+            (path for name in names for path in listing.expand(name)), listing.is_folder
+        ):
+            if is_folder:
+                parts += map(self._open_folder, paths)
+            else:
+                parts.append(Dataset(open_files(list(map(str, paths)), self.options, self._settings)))
+        return parts[0] if len(parts) == 1 else concat(parts)
+
+    def _open_folder(self, path: AnyPath) -> Dataset:
+        folder = absolute(path)
+        if is_result(folder):
+            return self._declared(open_result(folder, finished_manifest(folder), self._settings))
+        if huggingface.is_saved_dataset(folder):
+            rows, format = huggingface.open_saved(folder, self._open_plain)
+            return self._declared(Dataset(rows, checked_format(format), for_user(folder)))
+        splits = listing.splits_in(folder, self.options.file_format)
+        if len(splits) > 1:
+            raise InputError(f"{folder} has the splits {list(splits)}. Load it on its own, with split=.")
+        return self.open(*splits.values())
+
+    def _open_plain(self, paths: list[str]) -> Source:
+        return open_files(paths, FileOptions(), self._settings)
+
+    def _declared(self, dataset: Dataset) -> Dataset:
+        source = (
+            declare(dataset._source, self.options.declared) if len(self.options.declared) else dataset._source
+        )
+        return dataset if source is dataset._source else dataset._view(source)
+
+    def finish(self, dataset: Dataset) -> Dataset:
+        check_columns(self.options.declared.names, dataset.schema, "schema=")
+        return (
+            dataset
+            if self.columns is None
+            else dataset.select_columns(dataset._named(self.columns, "columns="))
+        )

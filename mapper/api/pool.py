@@ -1,0 +1,225 @@
+"""The pool that runs jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+from ..compute.plan import Kind, Options
+from ..config import Config, combine
+from ..coordinator import run
+from ..coordinator.futures import JobFuture, run_together
+from ..coordinator.interrupts import StopRequest
+from ..coordinator.runtime import Runtime
+from ..errors import FunctionError, PoolClosedError
+from ..fs.paths import absolute, parse_path
+from ..messages import count_text, printable
+from ..plan.request import Request, requests_for
+from ..warning import warn
+from .dataset import Dataset
+from .folding import fold
+from .loading import inputs_of, open_result
+
+CLOSE_WAIT_SECONDS = 5.0
+
+Partial = TypeVar("Partial")
+
+
+P = ParamSpec("P")
+
+
+class _JobMethod(Protocol[P]):
+    def __call__(self, fn: Callable[..., Any], dataset: Any, *_: P.args, **options: P.kwargs) -> Any: ...
+
+
+def _takes(options: Callable[P, Options]) -> Callable[[Any], _JobMethod[P]]:
+    """Spell out a method's `**options` from their declarations: for `help`, `inspect` and type checkers."""
+
+    def spell_out(method: Any) -> Any:
+        signature = inspect.signature(method)
+        *own, _ = signature.parameters.values()
+        method.__signature__ = signature.replace(
+            parameters=[*own, *inspect.signature(options).parameters.values()]
+        )
+        lines = "".join(rf"\1{one.name}: {one.metadata['meaning']}" for one in dataclasses.fields(Options))
+        method.__doc__ = re.sub(r"(\n *)\*\*options", lines, method.__doc__ or "")
+        return method
+
+    return spell_out
+
+
+class Pool:
+    """Runs jobs in worker processes. One pool serves many jobs, from several threads at once.
+
+    `config` is a `Config` or the path of a TOML file; `settings` win over it. No worker starts before
+    the first job. `close()`, leaving `with`, or the interpreter's exit ends them all.
+    """
+
+    def __init__(self, config: Config | str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self._runtime = Runtime(combine(config, settings))
+        self._jobs: set[StopRequest] = set()
+        self._changed = threading.Condition()
+        self._is_closed = False
+        self._end_processes = weakref.finalize(self, self._runtime.backend.close)
+
+    @property
+    def config(self) -> Config:
+        """The settings in force."""
+        return self._runtime.config
+
+    @_takes(Options)
+    def map(self, fn: Callable[..., Any], dataset: Any, **options: Any) -> Any:
+        """Call `fn` on every row, or batch, of `dataset`, and merge what it returns into the row.
+
+        A repeated call returns the stored result, and an unfinished one goes on where it stopped.
+
+        Args:
+            fn: Gets the row as a dict, and returns a mapping of new or changed columns. Any callable, an
+                `async def`, or a class, which is built once a worker and then called.
+            dataset: A `Dataset`, or anything that `load` takes. A dict of datasets gives a dict.
+            **options
+
+        Raises:
+            MapError: Rows failed.
+            SchemaError: Results cannot share a type, or a value cannot be stored.
+            InputError: The input cannot be read, or changed during the job.
+            OutputError: The output holds something else, or cannot be written.
+        """
+        return self._call("map", fn, dataset, options)
+
+    def filter(self, fn: Callable[..., Any], dataset: Any, **options: Any) -> Any:
+        """The rows for which `fn` is true. With `batched`, it returns a truth value for each row.
+
+        Takes the options of `map`, except `remove_columns` and `schema`.
+        """
+        return self._call("filter", fn, dataset, options)
+
+    def flat_map(self, fn: Callable[..., Any], dataset: Any, **options: Any) -> Any:
+        """The rows that `fn` returns or yields for each row, streamed to disk, without the input's columns.
+
+        Takes the options of `map`, except `batched`, `batch_size` and `remove_columns`.
+        """
+        return self._call("flat_map", fn, dataset, options)
+
+    def reduce(
+        self,
+        fn: Callable[..., Partial],
+        combine: Callable[[Partial, Partial], Partial],
+        dataset: Any,
+        **options: Any,
+    ) -> Any:
+        """One value: `fn(batch)` gives a partial, and `combine(a, b)` joins two, in row order.
+
+        The bits do not depend on `workers`. Partials are stored as pickles, and combined in the caller.
+        Takes the options of `map`, except `batched`, `remove_columns` and `schema`.
+        """
+        if not callable(combine):
+            raise FunctionError(
+                f"reduce takes fn, combine and the dataset, but combine is a {type(combine).__name__}."
+            )
+        partials = self._call("reduce", fn, dataset, options)
+        if isinstance(partials, Dataset):
+            return fold(partials, combine)
+        return {split: fold(one, combine) for split, one in partials.items()}
+
+    def submit(self, fn: Callable[..., Any], dataset: Any, **options: Any) -> Future[Any]:
+        """`map`, as a future. `cancel()` stops the job and keeps its finished shards.
+
+        A wrong call raises here, and `fn` is taken as it is now.
+        """
+        with contextlib.ExitStack() as registration:
+            stop = registration.enter_context(self._job())
+            requests = self._requests("map", fn, dataset, options)
+            requests[0].function.freeze()
+            handed_over = registration.pop_all()
+
+        def work() -> Any:
+            with handed_over:
+                return self._run(requests, stop)
+
+        return JobFuture(work, stop)
+
+    def resume(self, path: str | os.PathLike[str]) -> Dataset:
+        """Finish the job stored at `path`. This runs the stored function: use it only on folders you trust."""
+        with self._job() as stop:
+            return self._opened(run.resume(absolute(parse_path(path)), self._runtime, stop))
+
+    def _call(self, kind: Kind, fn: Any, dataset: Any, options: Mapping[str, Any]) -> Any:
+        with self._job() as stop:
+            return self._run(self._requests(kind, fn, dataset, options), stop)
+
+    def _requests(self, kind: Kind, fn: Any, dataset: Any, options: Mapping[str, Any]) -> list[Request]:
+        return requests_for(kind, fn, lambda: inputs_of(dataset, self.config), options, self.config)
+
+    def _result(self, request: Request, stop: StopRequest) -> Dataset:
+        return self._opened(run.run(request, self._runtime, stop))
+
+    def _opened(self, published: run.Published) -> Dataset:
+        if failures := published.manifest.failures:
+            warn(
+                f"{count_text(len(failures), 'row')} failed and {'was' if len(failures) == 1 else 'were'} left out; "
+                f"see the result's .failures. The first is row {failures[0].row}: {printable(failures[0].message)}"
+            )
+        return open_result(published.root, published.manifest, self.config, published.format)
+
+    def _run(self, requests: list[Request], stop: StopRequest) -> Any:
+        jobs = [functools.partial(self._result, request) for request in requests]
+        if requests[0].split is None:
+            return jobs[0](stop)
+        if self.config.workers:
+            requests[0].function.freeze()
+            defers = requests[0].plan.on_error == "defer"
+            # Two splits at once would each have `concurrency` calls in flight.
+            overlap = not requests[0].plan.is_async
+            results = run_together(jobs, stop, defers=defers, overlap=overlap)
+        else:
+            results = [job(stop) for job in jobs]
+        return {request.split: result for request, result in zip(requests, results, strict=True)}
+
+    @contextlib.contextmanager
+    def _job(self) -> Iterator[StopRequest]:
+        stop = StopRequest()
+        with self._changed:
+            if self._is_closed:
+                raise PoolClosedError(
+                    "the pool is closed. Make a new one, or run the job inside its `with` block."
+                )
+            self._jobs.add(stop)
+        try:
+            yield stop
+        finally:
+            with self._changed:
+                self._jobs.remove(stop)
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """End all the pool's processes. Running jobs stop and keep their shards; results stay usable."""
+        with self._changed:
+            self._is_closed = True
+            for stop in self._jobs:
+                stop.reason = PoolClosedError(
+                    "the pool was closed during the job. The same call goes on from here."
+                )
+            self._changed.wait_for(lambda: not self._jobs, CLOSE_WAIT_SECONDS)
+        self._end_processes()
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Pool(workers={self.config.workers}{', closed' if self._is_closed else ''})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Pool belongs to the process that made it")

@@ -1,0 +1,35 @@
+"""`Dataset.save`: a job that changes no row, run in the caller."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..config import Config
+from ..coordinator.interrupts import StopRequest
+from ..coordinator.run import run
+from ..coordinator.runtime import Runtime
+from ..errors import OutputError
+from ..fs.paths import for_user
+from ..plan.request import requests_for
+from ..plan.takeover import AnotherJob
+from ..sources.results import result_source
+from ..sources.source import Source
+from ..values.formats import Format
+
+
+def _unchanged(batch: pa.Table) -> None:
+    pass
+
+
+def save(source: Source, format: Format, path: str | os.PathLike[str]) -> tuple[Source, Format, Path | str]:
+    config = Config(workers=0, shard_size="auto")
+    options = {"batched": True, "format": "arrow", "version": "save", "output": path, "desc": "save"}
+    [request] = requests_for("map", _unchanged, lambda: {None: (source, format)}, options, config)
+    try:
+        root, manifest, _ = run(request, Runtime(config), StopRequest())
+    except AnotherJob:
+        raise OutputError(f"{path} holds other rows. Choose another folder, or delete it first.") from None
+    return result_source(root, manifest, config), format, for_user(root)

@@ -1,0 +1,81 @@
+"""A dataset as a Hugging Face one. That library reads only streams, and lacks several of Arrow's types."""
+
+from __future__ import annotations
+
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from ..config import Config
+from ..errors import OptionError, SchemaError
+from ..results.converted import converted_path, make_once
+from ..sources.formats.arrow import write_stream
+from ..sources.restore import without_locations
+from ..sources.source import Source
+from ..values import tensors
+from ..values.batches import conform_in_pieces
+from ..values.kinds import ARRAY, IMAGE, LIST, STRUCT, is_large, item_field, kind_of, plain_type, storage_type
+from ..values.metadata import features_of, tagged_fields
+
+try:
+    import datasets
+except ImportError as error:
+    raise OptionError("to_hf() needs the Hugging Face library: pip install datasets") from error
+
+
+def export(source: Source, format: str) -> Any:
+    stored = datasets.Features.from_dict(features_of(source.schema))
+    fields = tagged_fields(source.schema)
+    features = datasets.Features(
+        {name: _column_feature(field, stored.get(name)) for name, field in fields.items()}
+    )
+    schema = features.arrow_schema
+
+    def write(file: BinaryIO) -> None:
+        batches = source.batches(0, source.rows)
+        write_stream(file, schema, (piece for batch in batches for piece in conform_in_pieces(batch, schema)))
+
+    source.check()
+    key = ["huggingface", without_locations(source.describe()), features.to_dict()]
+    exported = datasets.Dataset.from_file(str(make_once(converted_path(Config().cache_dir, key), write)))
+    return exported.with_format(None if format == "python" else format)
+
+
+def _column_feature(field: pa.Field, stored: Any) -> Any:
+    if stored is not None and (
+        kind_of(field.type) == ARRAY or datasets.Features({"": stored}).type[0].type == field.type
+    ):
+        return stored
+    try:
+        return _feature(plain_type(field.type), is_column=True)
+    except ValueError as error:
+        raise SchemaError(
+            f"`datasets` has no type for column {field.name!r}: {error}. Convert or remove it."
+        ) from None
+
+
+def _feature(type_: pa.DataType, is_column: bool = False) -> Any:
+    kind = kind_of(type_)
+    if kind == IMAGE:
+        return datasets.Image()
+    if kind == STRUCT:
+        return {field.name: _feature(field.type) for field in type_}
+    if kind == LIST:
+        item = _feature(item_field(type_).type)
+        return (
+            datasets.LargeList(item)
+            if is_large(type_)
+            else datasets.List(item, getattr(type_, "list_size", -1))
+        )
+    if kind == ARRAY:
+        feature, shape = _feature(tensors.element_type(type_)), tensors.fixed_shape_of(type_)
+        if is_column and shape and 2 <= len(shape) <= 5:
+            return getattr(datasets, f"Array{len(shape)}D")(shape, feature.dtype)
+        for length in reversed(shape or [-1] * tensors.rank_of(type_)):
+            feature = datasets.List(feature, length)
+        return feature
+    if storage_type(type_) is not type_:
+        return _feature(storage_type(type_))
+    if pa.types.is_fixed_size_binary(type_):
+        return datasets.Value("binary")
+    return datasets.Features.from_arrow_schema(pa.schema({"value": type_}))["value"]

@@ -1,0 +1,104 @@
+"""The commands that take a job's or a dataset's path. Each returns whether all is well."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from ..api.loading import load
+from ..api.pool import Pool
+from ..api.preview import Preview, describe_type
+from ..errors import CorruptDataError
+from ..fs.interface import AnyPath
+from ..messages import bytes_text, count_text, printable
+from ..results import status as inspection
+from ..results.layout import MANIFEST_NAME
+from ..values.metadata import tagged_fields
+
+SHOWN_FAILURES = 10
+SHOWN_ROWS = 5
+MAX_JSON_ELEMENTS = 1000
+
+
+def status(path: AnyPath, as_json: bool) -> bool:
+    found = inspection.status_of(path)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(found), indent=2))
+        return found.state == "finished"
+    lines = [
+        f"{found.name}: {found.state}",
+        f"rows: {found.done:,} done, {found.failed:,} failed, {found.left:,} left, of {found.input_rows:,}",
+        f"output: {count_text(found.output_rows, 'row')}, {bytes_text(found.size)}",
+    ]
+    if found.reason:
+        lines.append("why: " + found.reason.partition("\n")[0])
+    lines += [f"  row {one.row} ({one.kind}): {one.message}" for one in found.failures[:SHOWN_FAILURES]]
+    if found.failures[SHOWN_FAILURES:]:
+        lines.append(f"  and {found.failed - SHOWN_FAILURES:,} more; --json lists them all")
+    if found.state in ("unfinished", "damaged"):
+        lines.append("next: run the same call again" + ", or `mapper resume`" * (found.state == "unfinished"))
+    print("\n".join(map(printable, lines)))
+    return found.state == "finished"
+
+
+def show(path: AnyPath, as_json: bool) -> bool:
+    dataset = load(path)
+    first_rows = dataset.with_format("arrow")[:SHOWN_ROWS]  # Raises, where a preview would not.
+    if as_json:
+        schema = {name: describe_type(field.type) for name, field in tagged_fields(dataset.schema).items()}
+        print(
+            json.dumps(
+                {"rows": len(dataset), "schema": schema, "first_rows": _plain(list(load(first_rows)))},
+                indent=2,
+            )
+        )
+    else:
+        print(Preview.of(dataset._source, "python").text())
+    return True
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON."""
+    if isinstance(value, np.ndarray):
+        return (
+            _plain(value.tolist()) if value.size <= MAX_JSON_ELEMENTS else f"{value.dtype}{list(value.shape)}"
+        )
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_json = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else str(value)
+
+
+def verify(path: AnyPath, as_json: bool) -> bool:
+    try:
+        verdict = inspection.verify(path)
+    except CorruptDataError as error:
+        if not as_json:
+            raise
+        verdict = inspection.Verification(0, 0, False, {MANIFEST_NAME: str(error)})
+    is_well = verdict.is_finished and not verdict.damage
+    if as_json:
+        print(json.dumps({"ok": is_well, **dataclasses.asdict(verdict)}, indent=2))
+        return is_well
+    for name, problem in verdict.damage.items():
+        print(f"{name} {problem}")
+    summary = f"{count_text(verdict.shards, 'shard')}, {bytes_text(verdict.size)}"
+    if verdict.damage:
+        remedy = "with cache=False" if MANIFEST_NAME in verdict.damage else "to recompute the damaged shards"
+        print(f"{summary}: {count_text(len(verdict.damage), 'problem')}. Run the job again {remedy}.")
+    else:
+        print(f"{summary}: all intact{'' if verdict.is_finished else ', but the job is unfinished'}.")
+    return is_well
+
+
+def resume(path: AnyPath) -> bool:
+    with Pool() as pool:
+        result = pool.resume(str(path))
+    print(printable(f"{count_text(len(result), 'row')} in {path}"))
+    return True

@@ -1,0 +1,143 @@
+"""A batch as the function gets it, in each format, and the columns that the call leaves."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from ..values.columns import KEEP, OutputColumn, arrow_column, as_column
+from ..values.copies import is_unchanged
+from ..values.decode import decode_column
+from ..values.facts import INPUT, TYPED
+from ..values.tables import UnstorableRow
+from .calling import wrong_return
+from .plan import Plan
+from .row import DELETED, UnreadColumn, new_row, updates_of
+
+_TO_REMOVE = b"mapper.remove"
+
+
+class Batch(ABC):
+    """For one call."""
+
+    argument: Any
+
+    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+        self._table = table
+        self._fields = fields
+        self._removed = plan.removed
+
+    @abstractmethod
+    def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        """By column: what the function gave for it, `KEEP` or `DELETED`."""
+
+    def columns_after(self, returned: Any) -> tuple[dict[str, OutputColumn], bool]:
+        """The output's columns, and whether they were merged into the batch or replace it."""
+        if isinstance(returned, pa.Table | pa.RecordBatch):
+            return self._from_table(returned), False
+        pandas = sys.modules.get("pandas")
+        if pandas is not None and isinstance(returned, pandas.DataFrame):
+            return self._columns(self._from_frame(returned)), False
+        if returned is not None and not isinstance(returned, Mapping):
+            raise wrong_return(returned, "a dict of columns, an Arrow table, a DataFrame or None")
+        untouched = {name: DELETED if name in self._removed else KEEP for name in self._fields}
+        return self._columns({**untouched, **self._updates(returned)}), True
+
+    def _columns(self, updates: dict[Any, Any]) -> dict[str, OutputColumn]:
+        return {
+            name: arrow_column(self._table[name], INPUT, self._fields[name])
+            if value is KEEP
+            else as_column(name, value)
+            for name, value in updates.items()
+            if value is not DELETED
+        }
+
+    def _from_table(self, table: pa.Table | pa.RecordBatch) -> dict[str, OutputColumn]:
+        columns: dict[str, OutputColumn] = {}
+        for field, data in zip(table.schema, table.columns, strict=True):
+            metadata = dict(field.metadata or {})
+            if metadata.pop(_TO_REMOVE, None) and field.name in self._removed:
+                continue
+            if field.name in columns:
+                raise UnstorableRow(
+                    f"the returned table has two columns named {field.name!r}. Use set_column."
+                )
+            columns[field.name] = arrow_column(
+                data, TYPED, pa.field("", field.type, field.nullable, metadata or None)
+            )
+        return columns
+
+    def _from_frame(self, frame: Any) -> dict[Any, Any]:
+        from ..values.frames import TrackedFrame, series_of
+
+        try:
+            series = series_of(frame)
+        except ValueError as error:
+            raise UnstorableRow(f"{error}. Rename one.") from None
+        if isinstance(frame, TrackedFrame):
+            dropped = self._removed - frame.assigned_columns
+            return {name: one for name, one in series.items() if name not in dropped}
+        return series
+
+
+class MappingBatch(Batch):
+    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+        super().__init__(table, fields, plan)
+        self._unread = {name: _unread_column(table, field, plan.format) for name, field in fields.items()}
+        self.argument = new_row(self._unread, 0)
+
+    def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        return updates_of(self.argument, returned, self._unread, self._removed)
+
+
+def _unread_column(table: pa.Table, field: pa.Field, format: str) -> UnreadColumn:
+    """Must not refer to its `Batch`: a cycle would keep the input until the garbage collector came."""
+    return UnreadColumn(lambda: [decode_column(table[field.name], field.type, format)], False, format)
+
+
+class ArrowBatch(Batch):
+    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+        super().__init__(table, fields, plan)
+        self.argument = table
+        if self._removed:
+            # The mark survives a filter or an added column, but not the column being built anew.
+            marked = [
+                field.with_metadata({**(field.metadata or {}), _TO_REMOVE: "1"})
+                if field.name in self._removed
+                else field
+                for field in table.schema
+            ]
+            self.argument = pa.Table.from_arrays(
+                table.columns, schema=pa.schema(marked, table.schema.metadata)
+            )
+
+    def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        return dict(returned or {})
+
+
+class FrameBatch(Batch):
+    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+        from ..values.frames import TrackedFrame, to_frame
+
+        super().__init__(table, fields, plan)
+        self._given = list(fields if plan.input_columns is None else dict.fromkeys(plan.input_columns))
+        frame, self._originals = to_frame(table.select(self._given), fields)
+        self.argument = TrackedFrame(frame) if self._removed else frame
+
+    def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        return {**dict.fromkeys(self._given, DELETED), **self._from_frame(self.argument), **(returned or {})}
+
+    def _from_frame(self, frame: Any) -> dict[Any, Any]:
+        series = super()._from_frame(frame)
+        for name in self._originals.keys() & series.keys():
+            if is_unchanged(self._originals[name], series[name].tolist(), "python"):
+                series[name] = KEEP
+        return series
+
+
+def batch_class(format: str) -> type[Batch]:
+    return {"arrow": ArrowBatch, "pandas": FrameBatch}.get(format, MappingBatch)

@@ -1,0 +1,209 @@
+"""Call the function once a batch. Batches lie on a grid over the whole input, whatever the shards."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from mapper_workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION, Call
+
+from ..errors import SchemaError
+from ..sources.source import Source
+from ..values.columns import ArrowColumn, OutputColumn, PythonColumn
+from ..values.facts import INPUT
+from ..values.place import Unstorable
+from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, TableBuilder, UnstorableRow
+from .batch_formats import Batch, batch_class
+from .by_row_kinds import kept_columns
+from .calling import bind, wrong_return
+from .plan import PARTIAL_COLUMN
+from .retrying import Outcome, retried
+from .segment import OpenSegment, RowFailed, is_rows_fault
+
+if TYPE_CHECKING:
+    from .lookahead import Lookahead
+
+
+class BatchRunner:
+    def __init__(self, segment: OpenSegment) -> None:
+        self._plan = plan = segment.plan
+        self._segment = segment
+        self._fields = segment.builder.rules.source_fields
+        self._call = bind(plan, segment.context)
+        self._lookahead: Lookahead | None = None
+        self._is_first_try = True
+
+    def run(self, source: Source) -> None:
+        batches = self._batches(source)
+        with contextlib.ExitStack() as cleanup:
+            if self._plan.is_async:
+                from .lookahead import Lookahead, Unit, tee
+
+                batches, ahead = tee(batches)
+                fatal = self._segment.terms.fatal_calls
+                live = ((table, rows) for table, rows in ahead if _call_on(rows) not in fatal)
+                units = (Unit(rows[0], functools.partial(self._start, table, rows)) for table, rows in live)
+                self._lookahead = cleanup.enter_context(contextlib.closing(Lookahead(units, self._segment)))
+            for table, rows in batches:
+                self._is_first_try = _call_on(rows) not in self._segment.terms.fatal_calls
+                self._run_batch(table, rows)
+                if not self._segment.advance(rows.stop):
+                    return
+
+    def _batches(self, source: Source) -> Iterator[tuple[pa.Table, range]]:
+        first_row = self._segment.start
+        for start in range(0, source.rows, self._plan.grid):
+            stop = min(start + self._plan.grid, source.rows)
+            yield source.table(start, stop), range(first_row + start, first_row + stop)
+
+    def _start(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
+        batch = batch_class(self._plan.format)(table, self._fields, self._plan)
+        return batch, self._call(batch.argument, *([list(rows)] if self._plan.needs_indices else []))
+
+    def _result(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
+        if self._lookahead is None:
+            return self._start(table, rows)
+        from .lookahead import Unit
+
+        is_first_try, self._is_first_try = self._is_first_try, False
+        if is_first_try:
+            return self._lookahead.take(rows[0])
+        return self._lookahead.run_now(Unit(rows[0], functools.partial(self._start, table, rows)))
+
+    def _output(self, table: pa.Table, rows: Sequence[int], batch: Batch, returned: Any) -> Rows:
+        form, is_merged = RETURNED_VALUE, True
+        if self._plan.kind == "filter":
+            columns = kept_columns(table, _mask(returned, len(rows)), self._fields)
+        elif self._plan.kind == "reduce":
+            columns, is_merged = {PARTIAL_COLUMN: PythonColumn([_pickled(returned)])}, False
+        else:
+            columns, is_merged = batch.columns_after(returned)
+            form = RETURNED_NONE if returned is None else RETURNED_VALUE
+        count = max(map(len, columns.values()), default=0)
+        locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
+        return Rows(columns, count, locate, returns={form: rows[0]}, keeps_column_order=is_merged)
+
+    def _run_batch(self, table: pa.Table, rows: range) -> None:
+        try:
+            self._attempt(table, rows, keep=True)
+            return
+        except RowFailed as failed:
+            if self._plan.on_error != "skip":
+                self._segment.fail(failed)
+            failures = {one.failure.row: one for one in self._bad_rows(table, rows, failed)}
+        if good := [row for row in rows if row not in failures]:
+            try:
+                self._attempt(_select(table, [row - rows.start for row in good]), good, keep=True)
+            except RowFailed as failed:  # They fail together though none does alone.
+                for row in good:
+                    failures[row] = RowFailed(dataclasses.replace(failed.failure, row=row), failed.cause)
+        for row in sorted(failures):
+            self._segment.fail(failures[row])
+
+    def _bad_rows(self, table: pa.Table, rows: range, failure: RowFailed) -> Iterator[RowFailed]:
+        """Halve a failed batch until the rows at fault stand alone."""
+        if len(rows) == 1:
+            yield failure
+            return
+        middle = len(rows) // 2
+        for half, half_rows in ((table[:middle], rows[:middle]), (table[middle:], rows[middle:])):
+            try:
+                self._attempt(half, half_rows, keep=False)
+                continue
+            except RowFailed as failed:
+                failure = failed
+            yield from self._bad_rows(half, half_rows, failure)
+
+    def _attempt(self, table: pa.Table, rows: Sequence[int], *, keep: bool) -> None:
+        call = _call_on(rows)
+        if failure := self._segment.terms.fatal_calls.get(call):
+            raise RowFailed(failure)
+        once = functools.partial(self._call_once, table, rows, call)
+        output, raised = retried(self._plan, once(), once, self._segment.context.cell)
+        if raised is not None:
+            raise RowFailed.by(raised, rows[0])
+        try:
+            _check_lengths(output.columns, rows)
+            if keep:
+                self._segment.add(output)
+            else:
+                TableBuilder(self._segment.builder.rules).add(output)
+        except UnstorableRow as error:
+            raise RowFailed.by(error, rows[0]) from None
+
+    def _call_once(self, table: pa.Table, rows: Sequence[int], call: Call) -> Outcome:
+        cell = self._segment.context.cell
+        cell[EXTENT], cell[COUNT], cell[POSITION] = call.extent, call.size, call.position
+        try:
+            return Outcome(self._output(table, rows, *self._result(table, rows)))
+        except (Unstorable, UnstorableRow) as error:
+            return Outcome(None, UnstorableRow(str(error)))
+        except BaseException as error:
+            if not is_rows_fault(error):
+                raise
+            return Outcome(None, error)
+        finally:
+            cell[POSITION] = BETWEEN_CALLS
+
+
+def _call_on(rows: Sequence[int]) -> Call:
+    return Call(rows[0], rows[-1] - rows[0] + 1, len(rows))
+
+
+def _mask(returned: Any, count: int) -> list[bool]:
+    values = returned.to_pylist() if isinstance(returned, pa.Array | pa.ChunkedArray) else returned
+    values = values.tolist() if hasattr(values, "tolist") else values
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    if (
+        not is_list
+        or len(values := list(values)) != count
+        or any(isinstance(one, list | dict) for one in values)
+    ):
+        raise wrong_return(returned, f"True or False for each of the batch's {count} rows")
+    return [type(one).__name__ != "NAType" and bool(one) for one in values]
+
+
+def _pickled(partial: Any) -> bytes:
+    """By name where that can be done, so that the caller gets an instance of its own class."""
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+        return pickle.dumps(partial)
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(partial))
+    except Exception as error:
+        raise UnstorableRow(
+            f"the partial cannot be pickled: {error}. Return plain values or arrays."
+        ) from None
+
+
+def _check_lengths(columns: Mapping[str, OutputColumn], rows: Sequence[int]) -> None:
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) <= 1:
+        return
+    kept = [name for name, one in columns.items() if isinstance(one, ArrowColumn) and one.origin == INPUT]
+    first = kept[0] if kept else next(iter(lengths))
+    other = next(name for name in lengths if lengths[name] != lengths[first])
+    advice = (
+        f"To change the number of rows, pass remove_columns={kept!r}" if kept else "Give all the same length"
+    )
+    raise SchemaError(
+        f"for the batch at row {rows[0]}, column {other!r} has {lengths[other]} values, but "
+        f"{'the input column ' if kept else ''}{first!r} has {lengths[first]}. {advice}."
+    )
+
+
+def _select(table: pa.Table, indices: list[int]) -> pa.Table:
+    """By slices, which work for every type."""
+    runs = [
+        [index for _, index in run]
+        for _, run in itertools.groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
+    ]
+    return pa.concat_tables([table.slice(run[0], len(run)) for run in runs])

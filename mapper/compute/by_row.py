@@ -1,0 +1,266 @@
+"""Call the function once a row. The loop in `_call_each` is the hot path of the whole package."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from mapper_workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION
+
+from ..sources.source import PIECE_BYTES, Source
+from ..values.batches import recut
+from ..values.columns import KEEP, ArrowColumn, OutputColumn, PythonColumn, arrow_column
+from ..values.copies import SMALL_ATOMS, snapshot
+from ..values.decode import decode, is_immutable
+from ..values.encode import keys_in_order
+from ..values.facts import INPUT
+from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
+from .calling import bind, wrong_return
+from .retrying import Outcome, retried
+from .row import DELETED, Row, UnreadColumn, become, new_row, updates_of
+from .segment import OpenSegment, RowFailed, is_rows_fault
+
+CHUNK_ROWS = 8192
+CHUNK_BYTES = 2 * PIECE_BYTES
+"""A source's pieces run a little over their size, and are not worth cutting again."""
+HELD_BYTES = 4 << 20
+STEP_SECONDS = 0.05
+
+
+@dataclass
+class Chunk:
+    batch: pa.RecordBatch
+    first_row: int
+    columns: dict[str, UnreadColumn]
+
+
+@dataclass
+class Step:
+    """The results of calls on consecutive rows of a chunk, from index `begin`."""
+
+    begin: int
+    results: list[Any] = field(default_factory=list)
+    returned_none: set[int] = field(default_factory=set)
+
+
+class RowRunner:
+    def __init__(self, segment: OpenSegment) -> None:
+        self._plan = plan = segment.plan
+        self._segment = segment
+        self._fields = segment.builder.rules.source_fields
+        self._call = bind(plan, segment.context)
+        self._takes_index = plan.needs_indices
+        self._fatal = {call.position: failure for call, failure in segment.terms.fatal_calls.items()}
+
+    def run(self, source: Source) -> None:
+        cell = self._segment.context.cell
+        cell[EXTENT] = cell[COUNT] = 1
+        chunks = self._chunks(source)
+        with contextlib.ExitStack() as cleanup:
+            if self._plan.is_async:
+                from .lookahead import tee
+
+                chunks, ahead = tee(chunks)
+                cleanup.callback(self._look_ahead(ahead))
+            for chunk in chunks:
+                if not self._run_chunk(chunk):
+                    return
+
+    def _chunks(self, source: Source) -> Iterator[Chunk]:
+        first_row = self._segment.start
+        for batch in recut(source.batches(0, source.rows), CHUNK_ROWS, CHUNK_BYTES):
+            yield Chunk(batch, first_row, self._unread_columns(batch))
+            first_row += batch.num_rows
+
+    def _look_ahead(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
+        """From here on, a call only collects the result of one made earlier. Returns how to end those."""
+        from .lookahead import Lookahead, Unit
+
+        call, takes_index = self._call, self._takes_index
+
+        def start(chunk: Chunk, index: int) -> tuple[Row, Any]:
+            row = new_row(chunk.columns, index)
+            return row, call(row, chunk.first_row + index) if takes_index else call(row)
+
+        def collect(row: Row, number: int) -> Any:
+            used, returned = lookahead.take(number)
+            become(row, used)
+            return row if returned is used else returned
+
+        units = (
+            Unit(chunk.first_row + index, functools.partial(start, chunk, index))
+            for chunk in chunks
+            for index in range(chunk.batch.num_rows)
+            if chunk.first_row + index not in self._fatal
+        )
+        lookahead = Lookahead(units, self._segment)
+        self._call, self._takes_index = collect, True
+        return lookahead.close
+
+    def _unread_columns(self, batch: pa.RecordBatch) -> dict[str, UnreadColumn]:
+        format = self._plan.format
+        return {
+            name: UnreadColumn(
+                functools.partial(_decode_chunk, array, field.type, format),
+                is_immutable(field.type, format),
+                format,
+            )
+            for (name, field), array in zip(self._fields.items(), batch.columns, strict=True)
+        }
+
+    def _run_chunk(self, chunk: Chunk) -> bool:
+        segment, index = self._segment, 0
+        while index < chunk.batch.num_rows:
+            if failure := self._fatal.get(chunk.first_row + index):
+                segment.fail(RowFailed(failure))
+                index += 1
+            else:
+                outcome = self._run_step(chunk, index, self._step_end(chunk, index))
+                index = outcome.value
+                if outcome.error is not None:
+                    alone = functools.partial(self._run_step, chunk, index, index + 1)
+                    if (error := retried(self._plan, outcome, alone, segment.context.cell).error) is not None:
+                        segment.fail(RowFailed.by(error, chunk.first_row + index))
+                    index += 1
+            if not segment.advance(chunk.first_row + index):
+                return False
+        return True
+
+    def _step_end(self, chunk: Chunk, index: int) -> int:
+        if chunk.first_row + index == self._segment.start:
+            return index + 1  # Timed alone, to see whether the function sets itself up on first use.
+        fatal_indices = (row - chunk.first_row for row in self._fatal)
+        return min([chunk.batch.num_rows, *(one for one in fatal_indices if one > index)])
+
+    def _run_step(self, chunk: Chunk, begin: int, end: int) -> Outcome:
+        """Calls and stores. The value is the index reached, and an error is that of the row there."""
+        step, raised = Step(begin), None
+        try:
+            self._call_each(chunk, step, end)
+        except BaseException as error:
+            if not is_rows_fault(error):
+                raise
+            raised = error
+        finally:
+            self._segment.context.cell[POSITION] = BETWEEN_CALLS
+        self._store(chunk, step)
+        return Outcome(step.begin + len(step.results), raised)
+
+    def _call_each(self, chunk: Chunk, step: Step, end: int) -> None:
+        """Stops early to let the results so far be written: when they are large, or have waited long."""
+        call, takes_index = self._call, self._takes_index
+        cell, columns, first_row = self._segment.context.cell, chunk.columns, chunk.first_row
+        append, clock, atoms = step.results.append, time.monotonic, SMALL_ATOMS
+        deadline, held_bytes = clock() + STEP_SECONDS, 0
+        for index in range(step.begin, end):
+            cell[POSITION] = first_row + index
+            row = Row(columns)
+            row._index = index
+            row._changes = None
+            returned = call(row, first_row + index) if takes_index else call(row)
+            if type(returned) is dict and row._changes is None:
+                updates = returned.copy()
+            else:
+                updates = self._unusual_updates(row, returned, chunk, step)
+            for key in updates:  # Quicker than `items` for the usual few keys.
+                if type(value := updates[key]) not in atoms:
+                    updates[key], size = (value, len(value)) if type(value) is str else copy_of(key, value)
+                    held_bytes += size
+            append(updates)
+            if held_bytes > HELD_BYTES or clock() > deadline:
+                return
+
+    def _unusual_updates(self, row: Row, returned: Any, chunk: Chunk, step: Step) -> dict[Any, Any]:
+        if returned is None:
+            step.returned_none.add(row._index)
+        elif not isinstance(returned, Mapping):
+            raise wrong_return(returned, 'a dict such as {"name": value}, or None')
+        return updates_of(row, returned, chunk.columns, self._plan.removed)
+
+    def _store(self, chunk: Chunk, step: Step) -> None:
+        start, end = step.begin, step.begin + len(step.results)
+        stop = end
+        while start < end:
+            try:
+                self._segment.add(self._rows(chunk, step, start, stop))
+                start, stop = stop, end
+            except UnstorableRow as error:
+                if error.row is not None and error.row > chunk.first_row + start:
+                    stop = error.row - chunk.first_row  # First the rows before it.
+                else:
+                    self._segment.fail(RowFailed.by(error, chunk.first_row + start))
+                    start, stop = start + 1, end
+            self._segment.reached = chunk.first_row + start
+
+    def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
+        updates = step.results[start - step.begin : stop - step.begin]
+        first_rows = keys_in_order(updates)
+        columns: dict[str, OutputColumn] = {}
+        for name, field_ in self._fields.items():
+            is_removed = name in self._plan.removed
+            if name in first_rows or not is_removed:
+                original = arrow_column(chunk.batch.column(name).slice(start, stop - start), INPUT, field_)
+                if name not in first_rows:
+                    columns[name] = original
+                    continue
+                values = [one.get(name, DELETED if is_removed else KEEP) for one in updates]
+                if (column := _overwritten(values, original, chunk.columns[name].shared, start)) is not None:
+                    columns[name] = column
+        for name in first_rows:
+            if name not in self._fields:
+                columns[name] = PythonColumn([one.get(name) for one in updates])
+        first_row = chunk.first_row + start
+        firsts = {
+            RETURNED_NONE: min(
+                (index for index in step.returned_none if start <= index < stop), default=None
+            ),
+            RETURNED_VALUE: next(
+                (index for index in range(start, stop) if index not in step.returned_none), None
+            ),
+        }
+        returns = {form: chunk.first_row + index for form, index in firsts.items() if index is not None}
+        return Rows(columns, stop - start, lambda index: first_row + index, first_rows, returns)
+
+
+def _overwritten(
+    values: list[Any], original: ArrowColumn, handed_out: Any, start: int
+) -> OutputColumn | None:
+    """None if every row dropped the column."""
+    if all(value is DELETED for value in values):
+        return None
+    if isinstance(handed_out, list):
+        # As in `{**row, "n": 1}`: a value that is handed back keeps its bytes.
+        pairs = zip(values, handed_out[start : start + len(values)], strict=True)
+        values = [KEEP if value is old else value for value, old in pairs]
+    return PythonColumn([None if value is DELETED else value for value in values], original)
+
+
+def copy_of(key: Any, value: Any) -> tuple[Any, int]:
+    try:
+        return snapshot(value)
+    except RecursionError:
+        raise UnstorableRow(
+            f"column {key!r} cannot be stored: it contains itself, or is nested too deeply."
+        ) from None
+
+
+def _decode_chunk(array: pa.Array, type_: pa.DataType, format: str) -> Any:
+    try:
+        return decode(array, type_, format)
+    except (ValueError, OverflowError, pa.ArrowException):
+        # Python cannot hold one of the values. Only the row that reads that one should fail.
+        return _DecodedOnDemand(lambda index: decode(array.slice(index, 1), type_, format)[0])
+
+
+@dataclass
+class _DecodedOnDemand:
+    decode_one: Callable[[int], Any]
+
+    def __getitem__(self, index: int) -> Any:
+        return self.decode_one(index)

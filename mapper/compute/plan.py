@@ -1,0 +1,124 @@
+"""The options of a job, and the frozen plan that carries them from the call to the worker.
+
+An option is one declaration here. Its check, its line in `Pool.map`, its part in the job's identity and
+its way to a resume all follow from that. `plan.options` does the checking, since workers should not pay for
+importing pydantic.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import pyarrow as pa
+
+from ..values.formats import Format
+from ..values.kinds import schema_from_bytes, schema_to_bytes
+from ..values.tables import SchemaRules
+
+if TYPE_CHECKING:
+    from ..validation import Count, Flag, Names, NameSet, PositiveCount, Seconds, Whole
+
+Kind = Literal["map", "filter", "flat_map", "reduce"]
+PARTIAL_COLUMN = "partial"
+
+
+class Role(enum.Enum):
+    VALUES = enum.auto()
+    """Decides what is computed, so it is part of the job's identity."""
+    POSITION = enum.auto()
+    """So does this, and it makes a row's result depend on where in the input the row stands."""
+    RUN = enum.auto()
+    """May change between a run and its resume, which uses the last one given."""
+    CALL = enum.auto()
+    """Holds for one call, and is not stored."""
+    PARSED = enum.auto()
+    """Becomes the function's payload, `Plan.declared` or the job's folder. In a plan it is None."""
+
+
+def _option(default: Any, role: Role, meaning: str = "", only: tuple[Kind, ...] = get_args(Kind)) -> Any:
+    return dataclasses.field(default=default, metadata={"role": role, "meaning": meaning, "kinds": only})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    batched: Flag = _option(False, Role.POSITION, "Give `fn` a mapping of columns.", ("map", "filter"))
+    batch_size: Literal["auto"] | PositiveCount = _option(
+        "auto", Role.VALUES, "Rows a batch: 1,000, or fewer if they pass 32 MB.", ("map", "filter", "reduce")
+    )
+    format: Format | None = _option(None, Role.VALUES, "What `fn` gets, if not the dataset's format.")
+    input_columns: Names | None = _option(None, Role.VALUES, "Pass these as arguments instead of the row.")
+    remove_columns: NameSet | None = _option(
+        None, Role.VALUES, "Drop these after `fn` has seen them, unless it assigns or returns them.", ("map",)
+    )
+    with_indices: Flag = _option(False, Role.POSITION, "Also pass the row's index, or the batch's indices.")
+    with_rank: Flag = _option(False, Role.VALUES, "Also pass the worker's slot, from 0 to `workers - 1`.")
+    fn_kwargs: Mapping[str, Any] | None = _option(None, Role.PARSED, "Keywords of `fn` or its constructor.")
+    schema: pa.Schema | Mapping[str, pa.DataType] | None = _option(
+        None, Role.PARSED, "Arrow types for some or all output columns.", ("map", "flat_map")
+    )
+    seed: Whole | None = _option(None, Role.POSITION, "Seeds `random`, NumPy and torch for each call.")
+    version: str | None = _option(None, Role.VALUES, "Stands in for `fn` and `fn_kwargs` in the identity.")
+    output: str | os.PathLike[str] | None = _option(None, Role.PARSED, "The result's folder or address.")
+    on_error: Literal["raise", "defer", "skip"] = _option(
+        "raise", Role.RUN, 'On a failed row: "raise", "defer" that until the rest is done, or "skip" the row.'
+    )
+    max_errors: Count | None = _option(1000, Role.RUN, 'With "defer" or "skip", raise beyond this many.')
+    retries: Count = _option(0, Role.RUN, "Further tries after `fn` raises or times out.")
+    timeout: Seconds | None = _option(None, Role.RUN, "Seconds for one call of `fn`.")
+    concurrency: PositiveCount = _option(64, Role.RUN, "Calls in flight across the job, for an `async def`.")
+    if_changed: Literal["error", "restart", "keep"] = _option(
+        "error", Role.CALL, 'Where `output` holds another job: "error", "restart", or "keep" its rows.'
+    )
+    cache: Flag = _option(True, Role.CALL, "False computes everything again.")
+    desc: str | None = _option(None, Role.RUN, "The progress bar's label.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Options):
+    """The checked options, and what follows from the method, the function and the input."""
+
+    kind: Kind = _option("map", Role.VALUES)
+    is_async: bool = _option(False, Role.VALUES)
+    format: Format = _option("python", Role.VALUES)
+    result_format: Format = _option("python", Role.RUN)
+    # These three are stored under keys of their own.
+    declared: bytes = _option(schema_to_bytes(pa.schema([])), Role.CALL)
+    grid: int = _option(1, Role.CALL)
+    """The rows of one call. Calls, and so segments, start at multiples of this."""
+    uses_torch: bool = _option(False, Role.CALL)
+
+    def chosen(self, *roles: Role) -> dict[str, Any]:
+        """As JSON has them. Defaults are left out, so that a new option changes no stored job's identity."""
+        return {
+            one.name: list(value) if isinstance(value, tuple) else value
+            for one in dataclasses.fields(self)
+            if one.metadata["role"] in roles and (value := getattr(self, one.name)) != one.default
+        }
+
+    @cached_property
+    def removed(self) -> frozenset[str]:
+        return frozenset(self.remove_columns or ())
+
+    @property
+    def needs_indices(self) -> bool:
+        return self.with_indices or self.seed is not None
+
+    @property
+    def error_limit(self) -> int | None:
+        return None if self.on_error == "raise" else self.max_errors
+
+    def accepts_skipped(self, count: int) -> bool:
+        """If not, their segments run again: whatever made so many rows fail may be over."""
+        return not count or (
+            self.on_error == "skip" and (self.max_errors is None or count <= self.max_errors)
+        )
+
+    def rules(self, source: pa.Schema) -> SchemaRules:
+        removed = frozenset(source.names) if self.kind in ("flat_map", "reduce") else self.removed
+        return SchemaRules(source, schema_from_bytes(self.declared), removed)

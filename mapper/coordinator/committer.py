@@ -1,0 +1,71 @@
+"""Commit shards on a thread of their own, so that syncing one overlaps computing the next."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..results.folder import Folder
+from ..results.journal import Record
+
+
+class Commit(NamedTuple):
+    record: Record
+    replaces: Sequence[Record]
+
+
+class Receipt(NamedTuple):
+    commit: Commit
+    error: BaseException | None
+
+
+class Committer:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._waiting: queue.SimpleQueue[Commit | None] = queue.SimpleQueue()
+        self._receipts: queue.SimpleQueue[Receipt] = queue.SimpleQueue()
+        self.unreported = 0
+        self._thread = threading.Thread(target=self._run, name="mapper-commit", daemon=True)
+        self._thread.start()
+
+    def submit(self, commit: Commit) -> None:
+        self.unreported += 1
+        self._waiting.put(commit)
+
+    def receipts(self, wait_seconds: float = 0) -> list[Receipt]:
+        found: list[Receipt] = []
+        try:
+            while self.unreported:
+                found.append(self._receipts.get(timeout=0 if found else wait_seconds))
+                self.unreported -= 1
+        except queue.Empty:
+            pass
+        return found
+
+    def close(self) -> None:
+        """Returns once everything submitted has been tried."""
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while True:
+            # All that has queued up shares one sync of the folder and one of the journal.
+            group = [self._waiting.get()]
+            while not self._waiting.empty():
+                group.append(self._waiting.get())
+            if commits := [commit for commit in group if commit]:
+                self._commit(commits)
+            if group[-1] is None:
+                return
+
+    def _commit(self, commits: list[Commit]) -> None:
+        failure = None
+        try:
+            replaced = [record for commit in commits for record in commit.replaces]
+            self._folder.commit([commit.record for commit in commits], replaced)
+        except BaseException as error:
+            failure = error
+        for commit in commits:
+            self._receipts.put(Receipt(commit, failure))

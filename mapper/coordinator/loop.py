@@ -1,0 +1,199 @@
+"""The loop between the scheduler, which decides, and the executor and committer, which act."""
+
+from __future__ import annotations
+
+import errno
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mapper_workers.protocol import Died, Event, Executor, Finished, Raised, StartFailed, Task
+from mapper_workers.shipping.disk import SourceChanged
+
+from ..compute.retrying import allowed_tries
+from ..errors import MapError, SchemaError, UnreachableError
+from ..fs.errors import output_error
+from ..fs.interface import AnyPath
+from ..fs.paths import for_user
+from .committer import Commit
+from .interrupts import StopRequest
+from .ledger import Ledger
+from .scheduler import (
+    Halt,
+    Heartbeat,
+    Interrupt,
+    Run,
+    Scheduler,
+    Span,
+    SpanLost,
+    Stimulus,
+    TaskEnded,
+    WorkerFree,
+)
+
+TICK_SECONDS = 0.05
+WIND_DOWN_SECONDS = 2.0
+MAX_PENDING_COMMITS_A_WORKER = 4
+_LASTING_ERRORS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EROFS,
+    errno.EACCES,
+    errno.EPERM,
+    errno.ENOENT,
+}
+
+
+class Stage(ABC):
+    """One pass of workers over a job: the scheduler's rows are whatever the stage counts."""
+
+    scheduler: Scheduler
+    error: BaseException | None = None
+    """Set by the stage to stop the job."""
+
+    @abstractmethod
+    def task(self, run: Run) -> Task: ...
+
+    @abstractmethod
+    def accept(self, task_id: int, span: Span, result: Any) -> TaskEnded:
+        """Enter a task's result in the ledger."""
+
+    @abstractmethod
+    def lost(self, commit: Commit) -> SpanLost: ...
+
+
+class Coordinator:
+    def __init__(
+        self,
+        stage: Stage,
+        executor: Executor,
+        ledger: Ledger,
+        root: AnyPath,
+        stop: StopRequest,
+        shipped_classes: Sequence[type] = (),
+    ) -> None:
+        self._stage = stage
+        self._scheduler = stage.scheduler
+        self._executor = executor
+        self._ledger = ledger
+        self._root = root
+        self._stop = stop
+        self._shipped_classes = shipped_classes
+        self._error: BaseException | None = None
+        self._storage_errors: Counter[int] = Counter()
+        self._first_storage_error: dict[int, OSError | UnreachableError] = {}
+        self._halted_at: float | None = None
+        self._beat_at = 0.0
+
+    def run(self, on_tick: Callable[[], object]) -> None:
+        """Returns with every result committed. Failed rows are in the scheduler; all else is raised."""
+        committer = self._ledger.committer
+        while not self._is_wound_down() or committer.unreported:
+            is_running = not self._is_wound_down()
+            if is_running:
+                self._step()
+            for commit, error in committer.receipts(0 if is_running else TICK_SECONDS):
+                if error is not None:
+                    self._ledger.take_back(commit)
+                    lost = self._stage.lost(commit)
+                    self._tell(lost)
+                    self._stumble(lost.span, error)
+            on_tick()
+        if self._error is not None:
+            raise self._error
+
+    def _is_wound_down(self) -> bool:
+        if self._scheduler.is_halted and self._halted_at is None:
+            self._halted_at = time.monotonic()
+        is_late = self._halted_at is not None and time.monotonic() - self._halted_at > WIND_DOWN_SECONDS
+        return self._scheduler.is_over or is_late
+
+    def _step(self) -> None:
+        scheduler, executor = self._scheduler, self._executor
+        if self._stop.reason is not None:
+            self._fail(self._stop.reason)
+        # A disk that has fallen behind holds the workers back, or a kill would lose all that is queued.
+        is_behind = (
+            self._ledger.committer.unreported > MAX_PENDING_COMMITS_A_WORKER * scheduler.policy.workers
+        )
+        while (
+            not is_behind and scheduler.wants_worker and executor.reserve(fresh=scheduler.wants_fresh_worker)
+        ):
+            self._tell(WorkerFree())
+        for event in executor.wait(TICK_SECONDS / 10 if is_behind else TICK_SECONDS):
+            self._handle(event)
+        if time.monotonic() - self._beat_at >= TICK_SECONDS:
+            self._beat_at = time.monotonic()
+            self._tell(Heartbeat(executor.statuses(), executor.has_spare_worker()))
+
+    def _tell(self, event: Stimulus) -> None:
+        for instruction in self._scheduler.handle(event):
+            if isinstance(instruction, Interrupt):
+                self._executor.interrupt(instruction.task_id)
+            else:
+                self._executor.submit(instruction.task_id, self._stage.task(instruction))
+
+    def _handle(self, event: Event) -> None:
+        span = self._scheduler.span_of(event.task_id)
+        nothing_done = TaskEnded(event.task_id, span.start)
+        match event:
+            case Finished(task_id, result):
+                self._tell(self._stage.accept(task_id, span, result))
+                if self._stage.error is not None:
+                    self._fail(self._stage.error)
+            case Died():
+                self._tell(event)
+            case Raised(task_id, packed):
+                if isinstance(error := packed.unpack(self._shipped_classes), MemoryError):
+                    self._tell(Died(task_id, "memory", packed.summary, None))
+                else:
+                    self._tell(nothing_done)
+                    self._stumble(span, error)
+            case StartFailed(_, message, reason):
+                self._tell(nothing_done)
+                cause = reason.unpack(self._shipped_classes) if reason else None
+                self._fail(
+                    self._edited(cause)
+                    if isinstance(cause, SourceChanged)
+                    else self._no_start(message, cause)
+                )
+
+    def _stumble(self, span: Span, error: BaseException) -> None:
+        """Storage may fail for a moment, and the rows then run again. Anything else ends the job."""
+        if not isinstance(error, OSError | UnreachableError):
+            self._fail(self._edited(error) if isinstance(error, SourceChanged) else error)
+            return
+        first = self._first_storage_error.setdefault(span.start, error)
+        self._storage_errors[span.start] += 1
+        is_lasting = isinstance(error, OSError) and error.errno in _LASTING_ERRORS
+        if is_lasting or self._storage_errors[span.start] >= allowed_tries(
+            self._scheduler.policy.plan, "storage"
+        ):
+            self._fail(output_error(first, self._root) if isinstance(first, OSError) else first)
+
+    def _fail(self, error: BaseException) -> None:
+        # What goes wrong while winding down after a failed row must not hide that row.
+        is_first = not self._scheduler.is_halted or isinstance(error, SchemaError | KeyboardInterrupt)
+        if self._error is None and is_first:
+            self._error = error
+        self._tell(Halt())
+
+    def _no_start(self, message: str, cause: BaseException | None) -> MapError:
+        error = MapError(
+            f"a worker could not start: it {message}\nNo row is at fault. Check that the function, and all "
+            f"that it captures and imports, can be loaded in a new process. The job is kept in {self._root}.",
+            for_user(self._root),
+        )
+        error.__cause__ = cause
+        return error
+
+    def _edited(self, error: SourceChanged) -> MapError:
+        return MapError(
+            f"{error} was edited after the job began, and a worker needed to import it. No row ran with the "
+            f"new code. Undo the edit to finish the job in {self._root}, or run the call again for a new one. "
+            "A module imported before the call is sent from memory, and is safe to edit.",
+            for_user(self._root),
+        )

@@ -1,0 +1,174 @@
+"""The two ways into a job: a call, and the resuming of what a folder holds."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mapper_workers.shipping.pack import Shipment
+
+from ..compute.plan import Role
+from ..errors import CorruptDataError, InputError, OutputError
+from ..fs.errors import writing_to
+from ..fs.interface import AnyPath
+from ..fs.paths import fs_of, real_name
+from ..messages import count_text
+from ..plan.cache import folder_for, relatives_of
+from ..plan.function import PYTHON
+from ..plan.options import stored_plan
+from ..plan.request import Request
+from ..plan.takeover import AnotherJob, finished_result, resumable, stored_answer, take_over
+from ..progress.meter import Meter
+from ..results import journal
+from ..results.documents import Manifest, StoredJob, read_document
+from ..results.folder import Folder, check_is_ours
+from ..results.health import find_damage
+from ..results.layout import Layout
+from ..results.lock import clear_stale, exclusive
+from ..sources.restore import restore
+from ..sources.results import is_result
+from ..sources.source import Source
+from ..values.formats import Format
+from .interrupts import StopRequest
+from .runtime import Code, Runtime
+from .work import Work
+
+
+class Published(NamedTuple):
+    root: AnyPath
+    manifest: Manifest
+    format: Format = "python"
+
+
+def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
+    job, plan, cache_dir = request.job, request.plan, runtime.config.cache_dir
+    label = (plan.desc or job.name) + (f" ({request.split})" if request.split else "")
+    meter = Meter(label, runtime.config.progress)
+    while True:
+        layout = Layout(request.output or folder_for(job, cache_dir))
+        try:
+            with writing_to(layout.root):
+                return Published(
+                    layout.root, _run_in(layout, request, runtime, meter, stop), plan.result_format
+                )
+        except AnotherJob:
+            # In the cache, another process took the folder first, and the next choice will differ.
+            if request.output is not None or folder_for(job, cache_dir) == layout.root:
+                raise
+
+
+def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, stop: StopRequest) -> Manifest:
+    plan = request.plan
+    _check_not_input(layout.root, request.source)
+    if request.output and request.split:
+        _check_not_input(request.output.parent, request.source)
+    if manifest := _reuse(layout, request, meter):
+        clear_stale(layout)
+        return manifest
+    check_is_ours(layout)
+    shipment = request.function.shipment()
+    with _locked(layout, runtime, meter, stop) as folder:
+        if manifest := _reuse(layout, request, meter):
+            return manifest
+        relatives = [layout] if request.output else relatives_of(request.job, runtime.config.cache_dir)
+        stored, records = take_over(
+            folder, _describe(request, shipment), plan, relatives, request.split is not None
+        )
+        if shipment is not None:
+            folder.store_function(shipment.chunks)
+        code = Code(stored, shipment.classes if shipment else (), request.function.payload)
+        del shipment  # It may be a model's worth of bytes.
+        source = request.source.on_disk(layout.inputs)
+        return Work(source, code, plan, folder, runtime, meter, stop).finish(records)
+
+
+def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
+    layout = Layout(root)
+    with writing_to(root):
+        if not is_result(root):
+            raise InputError(f"{root} holds no job. Give the `output` of one, or the `path` of its MapError.")
+        if layout.job.exists() or layout.publication.exists():
+            with _locked(layout, runtime, Meter("resume", runtime.config.progress), stop) as folder:
+                if stored := read_document(StoredJob, layout.job):
+                    return _go_on(folder, stored, runtime, stop)
+        manifest = finished_result(layout)
+        if manifest is None or find_damage(layout, manifest.segments, layout.manifest):
+            problem = "no job has begun" if manifest is None else "the result is damaged"
+            raise CorruptDataError(
+                f"in {root} {problem}, and no function is stored. Run the original call again."
+            )
+    return Published(root, manifest)
+
+
+def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopRequest) -> Published:
+    layout, plan = folder.layout, stored_plan(stored)
+    if not (_is_readable(layout.function)):
+        raise CorruptDataError(
+            f"the function of the job in {layout.root} was not stored, or is another user's. "
+            "Run the original call again."
+        )
+    if stored.python != PYTHON:
+        raise CorruptDataError(
+            f"the job in {layout.root} needs {stored.python}, and this is {PYTHON}. Resume it with that."
+        )
+    source = restore(stored.job.input.source, layout.inputs, runtime.config)
+    records = resumable(folder, journal.read(layout.journal), plan)
+    meter = Meter(plan.desc or stored.job.name, runtime.config.progress)
+    manifest = Work(source, Code(stored), plan, folder, runtime, meter, stop).finish(records)
+    return Published(layout.root, manifest, plan.result_format)
+
+
+def _is_readable(path: AnyPath) -> bool:
+    try:
+        fs_of(path).open(path).close()
+    except (FileNotFoundError, PermissionError):
+        return False
+    return True
+
+
+def _reuse(layout: Layout, request: Request, meter: Meter) -> Manifest | None:
+    if manifest := stored_answer(layout, request.job, request.plan):
+        meter.say(f"already computed; using the cached {count_text(manifest.rows, 'row')} in {layout.root}")
+    return manifest
+
+
+@contextlib.contextmanager
+def _locked(layout: Layout, runtime: Runtime, meter: Meter, stop: StopRequest) -> Iterator[Folder]:
+    notices = [f"waiting for another job that is writing to {layout.root}"]
+
+    def while_waiting() -> None:
+        stop.raise_if_set()
+        while notices:
+            meter.say(notices.pop())
+
+    with exclusive(layout, while_waiting):
+        folder = Folder(layout, runtime.config.durable)
+        folder.finish_publishing()
+        yield folder
+
+
+def _check_not_input(root: AnyPath, source: Source) -> None:
+    folders = {os.path.dirname(path) for path in source.paths()}
+    if real_name(root) in map(real_name, folders):
+        raise OutputError(
+            f"{root} holds the job's own input, which is never written to. Choose another output."
+        )
+
+
+def _describe(request: Request, shipment: Shipment | None) -> StoredJob:
+    format = request.plan.format
+    return StoredJob(
+        job=request.job,
+        settings=request.plan.chosen(Role.RUN),
+        python=PYTHON,
+        working_folder=os.getcwd(),
+        import_path=tuple(map(os.path.abspath, sys.path)),
+        modules=(
+            *[format] * (format in ("torch", "pandas")),
+            *(shipment.installed_modules if shipment else ()),
+        ),
+        users_packages=shipment.users_packages if shipment else (),
+    )

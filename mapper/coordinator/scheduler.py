@@ -1,0 +1,330 @@
+"""Decide which rows run next and what a failure means. Events in, instructions out: no I/O and no clock.
+
+Every row is in exactly one of: a gap (to do), a running task, done, or given up.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from mapper_workers.protocol import Call, Died, TaskStatus
+
+from ..compute.plan import Plan
+from ..compute.retrying import allowed_tries
+from ..errors import Failure
+
+TARGET_SHARD_SECONDS = 10.0
+MIN_SHARD_SECONDS = 0.25
+WORTH_SPLITTING_SECONDS = 0.2
+MIN_SECONDS_BEFORE_SPLIT = 0.1
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Policy:
+    workers: int
+    plan: Plan
+    shard_size: int | None = None
+    """None follows the measured pace."""
+    min_rows: int = 1
+    """For automatic shards, where there is enough work: an async function needs rows to overlap."""
+    edges: Sequence[int] = ()
+    """Rows, in order and on the grid, that no shard may cross."""
+
+
+@dataclass(frozen=True)
+class WorkerFree:
+    pass
+
+
+@dataclass(frozen=True)
+class TaskEnded:
+    task_id: int
+    reached: int
+    seconds: float = 0.0
+    skipped: int = 0
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class SpanLost:
+    """Rows that were done must run again: they could not be committed."""
+
+    span: Span
+    skipped: int = 0
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    statuses: Mapping[int, TaskStatus]
+    has_spare_worker: bool
+
+
+@dataclass(frozen=True)
+class Halt:
+    pass
+
+
+@dataclass(frozen=True)
+class Run:
+    task_id: int
+    span: Span
+    fatal_calls: Mapping[Call, Failure]
+    max_skipped: int | None
+
+
+@dataclass(frozen=True)
+class Interrupt:
+    task_id: int
+
+
+Stimulus = WorkerFree | TaskEnded | Died | SpanLost | Heartbeat | Halt
+Instruction = Run | Interrupt
+
+
+class _Gap(NamedTuple):
+    span: Span
+    is_suspect: bool = False
+    """It runs as it is, in a new worker, so that a death there is its own doing."""
+
+
+@dataclass
+class _Running:
+    span: Span
+    is_interrupted: bool = False
+    last_move: tuple[int, float] | None = None
+    """The position at which the task was last seen to have moved, and when."""
+    seconds_a_row: float = 0.0
+
+
+@dataclass
+class Scheduler:
+    policy: Policy
+    skipped: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    """Of rows that were given up, not skipped."""
+    is_halted: bool = False
+
+    def __post_init__(self) -> None:
+        self.done_rows = self._given_up_rows = self._gap_rows = self._total_rows = 0
+        self._plan = self.policy.plan
+        self._gaps: list[_Gap] = []
+        self._running: dict[int, _Running] = {}
+        self._next_task_id = 0
+        self._rows_a_second: float | None = None
+        self._deaths: Counter[Call] = Counter()
+        self._fatal_calls: dict[int, dict[Call, Failure]] = {}
+        self._concurrency = self.policy.workers
+        self._calm_tasks = 0
+        self._patience_tasks = 1
+
+    @classmethod
+    def over(cls, spans: Iterable[Span], policy: Policy, skipped: int = 0) -> Scheduler:
+        scheduler = cls(policy, skipped)
+        for span in spans:
+            scheduler._queue(span)
+        scheduler._total_rows = scheduler._gap_rows
+        return scheduler
+
+    @property
+    def most_tasks(self) -> int:
+        """How many could run at once, as things stand."""
+        unit = self.policy.shard_size or self._plan.grid
+        wanted = sum(math.ceil(gap.span.rows / unit) for gap in self._gaps) + len(self.policy.edges)
+        return min(wanted, self.policy.workers)
+
+    @property
+    def wants_worker(self) -> bool:
+        return bool(self._gaps) and not self.is_halted and len(self._running) < self._concurrency
+
+    @property
+    def wants_fresh_worker(self) -> bool:
+        return self._gaps[0].is_suspect
+
+    @property
+    def is_over(self) -> bool:
+        return not self._running and (self.is_halted or not self._gaps)
+
+    @property
+    def has_too_many_errors(self) -> bool:
+        limit = self._plan.error_limit
+        return limit is not None and self.skipped + len(self.failures) > limit
+
+    def span_of(self, task_id: int) -> Span:
+        return self._running[task_id].span
+
+    def handle(self, event: Stimulus) -> list[Instruction]:
+        match event:
+            case WorkerFree():
+                return [self._start_next()] if self.wants_worker else []
+            case Heartbeat():
+                return self._split_straggler(event)
+            case TaskEnded():
+                self._task_ended(event)
+            case Died():
+                self._worker_died(event)
+            case SpanLost(span, skipped):
+                self.done_rows -= span.rows
+                self.skipped -= skipped
+                self._queue(span)
+            case Halt():
+                self.is_halted = True
+        self.is_halted |= self.has_too_many_errors
+        return self._interrupt(self._running) if self.is_halted else []
+
+    def _queue(self, span: Span, is_suspect: bool = False) -> None:
+        if span.rows:
+            heapq.heappush(self._gaps, _Gap(span, is_suspect))
+            self._gap_rows += span.rows
+
+    def _interrupt(self, task_ids: Iterable[int]) -> list[Instruction]:
+        fresh = [task_id for task_id in task_ids if not self._running[task_id].is_interrupted]
+        for task_id in fresh:
+            self._running[task_id].is_interrupted = True
+        return [Interrupt(task_id) for task_id in fresh]
+
+    def _start_next(self) -> Run:
+        wanted = self._next_size()
+        gap, is_suspect = heapq.heappop(self._gaps)
+        self._gap_rows -= gap.rows
+        edge = self.policy.edges[
+            (next_edge := bisect.bisect_right(self.policy.edges, gap.start)) : next_edge + 1
+        ]
+        span = gap if is_suspect else Span(gap.start, min(gap.start + wanted, gap.stop, *edge))
+        self._queue(Span(span.stop, gap.stop))
+        task_id, self._next_task_id = self._next_task_id, self._next_task_id + 1
+        self._running[task_id] = _Running(span)
+        limit = self._plan.error_limit
+        # Calls are condemned only in a batch that then runs as a gap of its own.
+        fatal_calls = dict(self._fatal_calls.get(span.start, {}))
+        return Run(task_id, span, fatal_calls, None if limit is None else limit - self.skipped)
+
+    def _next_size(self) -> int:
+        rows: float | None = self.policy.shard_size
+        if rows is None:
+            # Half an even share leaves work to even out the end, however the cost of rows varies.
+            rows = self._gap_rows / (2 * self._concurrency)
+            if (pace := self._rows_a_second) is not None:
+                rows = min(max(rows, pace * MIN_SHARD_SECONDS), pace * TARGET_SHARD_SECONDS)
+            even_share = self._gap_rows / (self._concurrency - len(self._running))
+            rows = min(max(rows, self.policy.min_rows), even_share)
+        return max(1, math.ceil(rows / self._plan.grid)) * self._plan.grid
+
+    def _batch_at(self, row: int, within: Span) -> Span:
+        start = row - row % self._plan.grid
+        return Span(start, min(start + self._plan.grid, within.stop))
+
+    def _task_ended(self, event: TaskEnded) -> None:
+        span = self._running.pop(event.task_id).span
+        done = event.reached - span.start
+        self.done_rows += done
+        self.skipped += event.skipped
+        if done and event.seconds > 0:
+            self._rows_a_second = done / event.seconds
+        rest = Span(event.reached, span.stop)
+        if event.failure is not None:
+            batch = self._batch_at(event.reached, span)
+            self._give_up(batch, event.failure)
+            rest = Span(batch.stop, span.stop)
+        self._queue(rest)
+        self._calm_tasks += 1
+        if self._concurrency < self.policy.workers and self._calm_tasks >= self._patience_tasks:
+            self._concurrency, self._calm_tasks = self._concurrency + 1, 0
+
+    def _give_up(self, batch: Span, failure: Failure) -> None:
+        self._given_up_rows += batch.rows
+        self.failures.append(failure)
+        self.is_halted |= self._plan.on_error != "defer"
+
+    def _worker_died(self, event: Died) -> None:
+        span = self._running.pop(event.task_id).span
+        if event.kind == "evicted":
+            # Each relapse waits twice as long before trying more workers again.
+            self._concurrency = max(1, min(self._concurrency - 1, len(self._running)))
+            self._calm_tasks, self._patience_tasks = 0, self._patience_tasks * 2
+            self._queue(span)
+        elif event.call is None and span.rows > self._plan.grid:
+            # No row was in hand. Halving finds the one whose output kills the worker, if any does.
+            middle = span.start + math.ceil(span.rows / self._plan.grid / 2) * self._plan.grid
+            self._queue(Span(span.start, middle), is_suspect=True)
+            self._queue(Span(middle, span.stop), is_suspect=True)
+        else:
+            call = event.call or Call(span.start, span.rows, span.rows)
+            batch = self._batch_at(call.position, span)
+            self._queue(Span(span.start, batch.start))
+            self._queue(Span(batch.stop, span.stop))
+            self._blame(call, batch, event)
+
+    def _blame(self, call: Call, batch: Span, event: Died) -> None:
+        assert event.kind != "evicted"
+        self._deaths[call] += 1
+        if self._deaths[call] < allowed_tries(self._plan, event.kind):
+            self._queue(batch, is_suspect=True)
+            return
+        failure = Failure(call.position, event.kind, event.message, event.stack)
+        if self._plan.on_error == "skip" and call not in self._fatal_calls.setdefault(batch.start, {}):
+            # A worker must still run the batch: to record the failure, and to save its other rows.
+            self._fatal_calls[batch.start][call] = failure
+            del self._deaths[call]
+            self._queue(batch, is_suspect=True)
+        else:
+            self._give_up(batch, dataclasses.replace(failure, row=batch.start))
+
+    def _split_straggler(self, beat: Heartbeat) -> list[Instruction]:
+        """With nothing left to hand out, take back the rest of the task that would finish last."""
+        if self.policy.shard_size is not None:
+            return []
+        left = {
+            task_id: self._seconds_left(self._running[task_id], status)
+            for task_id, status in beat.statuses.items()
+            if task_id in self._running
+        }
+        is_splitting = any(task.is_interrupted for task in self._running.values())
+        if self._gaps or is_splitting or not beat.has_spare_worker or len(self._running) >= self._concurrency:
+            return []
+        slowest = max(left, key=left.__getitem__, default=None)
+        return (
+            self._interrupt([slowest])
+            if slowest is not None and left[slowest] > WORTH_SPLITTING_SECONDS
+            else []
+        )
+
+    def _seconds_left(self, task: _Running, status: TaskStatus) -> float:
+        if status.call is None:
+            return 0.0
+        position = status.call.position
+        # The recent pace, not the average: rows may have become dearer on the way.
+        last_position, last_seconds = task.last_move or (task.span.start, 0.0)
+        if position > last_position:
+            task.seconds_a_row = (status.seconds - last_seconds) / (position - last_position)
+            task.last_move = (position, status.seconds)
+        else:
+            task.seconds_a_row = max(task.seconds_a_row, (status.seconds - last_seconds) / self._plan.grid)
+        rows_left = task.span.stop - self._batch_at(position, task.span).stop - (self.policy.min_rows - 1)
+        return rows_left * task.seconds_a_row if status.seconds >= MIN_SECONDS_BEFORE_SPLIT else 0.0
+
+    def check(self) -> None:
+        """The invariants, for tests."""
+        spans = sorted([gap.span for gap in self._gaps] + [task.span for task in self._running.values()])
+        assert all(span.rows > 0 and span.start % self._plan.grid == 0 for span in spans)
+        assert all(first.stop <= second.start for first, second in pairwise(spans))
+        assert self._gap_rows == sum(gap.span.rows for gap in self._gaps)
+        assert sum(span.rows for span in spans) + self.done_rows + self._given_up_rows == self._total_rows
+        assert len(self._running) <= self.policy.workers
+        assert 1 <= self._concurrency <= self.policy.workers

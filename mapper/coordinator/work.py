@@ -1,0 +1,247 @@
+"""Take a job from the segments that it has to a published result. The caller holds its lock."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import uuid
+from contextlib import AbstractContextManager
+
+import pyarrow as pa
+
+from mapper_workers.exceptions import summarise
+from mapper_workers.protocol import Executor
+from mapper_workers.relay import Replayer
+from mapper_workers.scratch import private_file
+
+from ..compute.plan import Plan
+from ..compute.retrying import kill_after_seconds
+from ..compute.tasks import Destination
+from ..errors import Failure, MapError, OutputError, SchemaError
+from ..fs.paths import for_user
+from ..messages import count_text, printable
+from ..plan.salvage import file_edges
+from ..plan.takeover import finished_result
+from ..progress.meter import Meter
+from ..results.documents import Manifest, StopReport
+from ..results.folder import Folder
+from ..results.journal import Record
+from ..results.segments import feed
+from ..sources.source import Source
+from ..values.kinds import schema_to_bytes
+from ..warning import warn
+from .backends import Assignment
+from .committer import Committer
+from .interrupts import StopRequest, deferring_ctrl_c
+from .ledger import Ledger
+from .loop import Coordinator, Stage
+from .runtime import Code, Runtime
+from .scheduler import Policy, Span
+from .stages import MapStage, RewriteStage
+
+ASYNC_ROUNDS_A_SHARD = 4
+MAX_PASSES = 3
+
+
+@dataclasses.dataclass
+class Work:
+    source: Source
+    code: Code
+    plan: Plan
+    folder: Folder
+    runtime: Runtime
+    meter: Meter
+    stop: StopRequest
+
+    def __post_init__(self) -> None:
+        self.job = self.code.stored.job
+        uses_torch = any(name.partition(".")[0] == "torch" for name in self.code.stored.modules)
+        # Known only now: the grid of a job that goes on, and what its pickle imports.
+        self.plan = dataclasses.replace(self.plan, grid=self.job.grid, uses_torch=uses_torch)
+        self._root = self.folder.layout.root
+        self._rules = self.plan.rules(self.source.schema)
+        durable = self.folder.durable
+        self._destination = Destination(self._root, durable, syncs=durable and self.runtime.backend.is_remote)
+
+    def finish(self, records: list[Record]) -> Manifest:
+        committer = Committer(self.folder)
+        ledger = self._ledger = Ledger(records, committer, self.job.identity, self.folder.durable)
+        if ledger.input_rows:
+            self.meter.say(f"going on from {ledger.input_rows:,} finished rows in {self._root}")
+        self.meter.start(ledger.input_rows, self.source.rows, ledger.size)
+        try:
+            with contextlib.closing(committer):
+                schema = self._complete()
+            self.source.check()
+            manifest = self._publish(schema)
+        except BaseException as error:
+            self.meter.close(ledger.input_rows, ledger.size, is_whole=False)
+            failures = error.failures if isinstance(error, MapError) else ledger.failures
+            with contextlib.suppress(OSError):
+                self.folder.note_stop(StopReport(reason=summarise(error), failures=tuple(failures)))
+            if isinstance(error, SchemaError):
+                raise SchemaError(f"{error}\nFinished shards are kept in {self._root}.") from None
+            raise
+        self.meter.close(ledger.input_rows, ledger.size, is_whole=True)
+        return manifest
+
+    def _complete(self) -> pa.Schema:
+        ledger, rules = self._ledger, self._rules
+        # Shards from before `schema=` was given: those that do not convert exactly must run again.
+        schema = rules.schema(ledger.facts)
+        self._rewrite(ledger.stored_unlike(schema, rules.declared.names), schema)
+        for _ in range(MAX_PASSES):  # A second pass only if a shard turns out to be damaged.
+            self._map()
+            schema = rules.schema(ledger.facts)
+            for refusal in self._rewrite(ledger.stored_unlike(schema), schema):
+                raise refusal
+            if not ledger.gaps(self.source.rows):
+                self._keep_schema_visible(schema)
+                return schema
+        raise OutputError(f"shards in {self._root} are damaged as soon as they are written. Check the disk.")
+
+    def _policy(self) -> Policy:
+        plan, workers, shard_size = self.plan, self.runtime.backend.workers, self.runtime.config.shard_size
+        min_rows = 1
+        if plan.is_async:
+            workers = min(workers, plan.concurrency)
+            min_rows = plan.concurrency // workers * plan.grid * ASYNC_ROUNDS_A_SHARD
+        return Policy(
+            workers, plan, None if shard_size == "auto" else shard_size, min_rows, file_edges(self.job)
+        )
+
+    def _map(self) -> None:
+        stage = MapStage(self.source, self._policy(), self._ledger, self._destination)
+        self._run(stage, kill_after_seconds(self.plan), calls_function=True)
+        if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
+            failures = sorted(
+                [*stage.scheduler.failures, *self._ledger.failures], key=lambda failure: failure.row
+            )
+            is_first = stage.cause is not None and stage.cause[0] == failures[0].row
+            cause = stage.cause[1].unpack(self.code.shipped_classes) if stage.cause and is_first else None
+            raise self._map_error(failures, stage.scheduler.has_too_many_errors) from cause
+
+    def _rewrite(self, records: list[Record], schema: pa.Schema) -> list[SchemaError]:
+        stage = RewriteStage(records, schema, self.runtime.backend.workers, self._ledger, self._destination)
+        self._run(stage, None, calls_function=False)
+        for failure in stage.scheduler.failures:
+            raise OutputError(
+                f"the shard at row {records[failure.row].segment.start} of {self._root} could not be rewritten "
+                f"with the final types: {failure.message}. Run the same call again; finished shards are kept."
+            )
+        return stage.refusals
+
+    def _run(self, stage: Stage, timeout: float | None, *, calls_function: bool) -> None:
+        if stage.scheduler.is_over:
+            return
+
+        def tick() -> bool:
+            if self.meter.is_due():
+                self._report(stage, executor)
+            return self.stop.reason is not None
+
+        with contextlib.ExitStack() as stack:
+            if self.runtime.runs_inline(self.code):
+                executor = self.runtime.inline_executor(self.code, calls_function, tick)
+            else:
+                function_path = stack.enter_context(self._function_file()) if calls_function else None
+                stack.enter_context(deferring_ctrl_c(self.stop))
+                executor = self.runtime.backend.executor(self._assignment(stage, function_path, timeout))
+            stack.callback(executor.close)
+            Coordinator(stage, executor, self._ledger, self._root, self.stop, self.code.shipped_classes).run(
+                tick
+            )
+
+    def _function_file(self) -> AbstractContextManager[str]:
+        """Its path for processes on this machine. From a store it is fetched once, and not by every worker."""
+        layout = self.folder.layout
+        if layout.fs.can_map:
+            return contextlib.nullcontext(str(layout.function))
+        return private_file(lambda file: feed(file.write, layout.function))
+
+    def _assignment(self, stage: Stage, function_path: str | None, timeout: float | None) -> Assignment:
+        return Assignment(
+            spec=self.runtime.worker_spec(self.code, function_path, timeout),
+            stored=self.code.stored,
+            source=self.source,
+            layout=self.folder.layout,
+            most_tasks=stage.scheduler.most_tasks,
+            replayer=Replayer(self.meter.display.make_way, self.code.shipped_classes),
+            say=self.meter.say,
+        )
+
+    def _report(self, stage: Stage, executor: Executor) -> None:
+        statuses = executor.statuses().values()
+        rows = self._ledger.input_rows + sum(status.items_written for status in statuses)
+        size = self._ledger.size + sum(status.bytes_written for status in statuses)
+        doing = ""
+        if isinstance(stage, RewriteStage):
+            doing = f"widening types in shard {stage.scheduler.done_rows:,}/{len(stage.records):,}"
+        self.meter.update(rows, size, executor.memory_bytes(), doing)
+
+    def _keep_schema_visible(self, schema: pa.Schema) -> None:
+        """A result with no rows still has one shard, from which other readers learn its schema."""
+        ledger = self._ledger
+        if any(record.segment.parts for record in ledger.records):
+            return
+        with self._destination.writer(0) as writer:
+            writer.start_file(schema)
+        if ledger.records:
+            ledger.rewrite(ledger.records[0], writer.written)
+        else:
+            ledger.add(Span(0, 0), writer.written, ledger.facts, ())
+        while ledger.committer.unreported:
+            for receipt in ledger.committer.receipts(1.0):
+                if receipt.error is not None:
+                    raise receipt.error
+
+    def _publish(self, schema: pa.Schema) -> Manifest:
+        ledger = self._ledger
+        if absent := [
+            name
+            for name in self._rules.declared.names
+            if ledger.facts.count and name not in ledger.facts.fields
+        ]:
+            warn(f"schema= names {absent}, which the function never returned: all null.")
+        manifest = Manifest(
+            id=uuid.uuid4().hex,
+            job=self.job,
+            arrow_schema=schema_to_bytes(schema),
+            failures=tuple(ledger.failures),
+            segments=tuple(record.segment for record in ledger.records),
+        )
+        self.folder.publish(manifest, finished_result(self.folder.layout))
+        return manifest
+
+    def _map_error(self, failures: list[Failure], has_too_many: bool) -> MapError:
+        first, done = failures[0], self._ledger.input_rows
+        is_whole_batch = self.plan.batched and self.plan.on_error != "skip"
+        where = f"{'in the batch that starts ' if is_whole_batch else ''}at row {first.row}"
+        lines = [f"{self.job.name} failed {where}: {printable(first.message)}"]
+        if first.kind in ("crash", "timeout") and first.traceback:
+            lines.append(first.traceback.rstrip())
+        if len(failures) > 1:
+            limit = f", more than max_errors={self.plan.max_errors}" if has_too_many else ""
+            lines.append(
+                f"In all there were {count_text(len(failures), 'failure')}{limit}: see error.failures."
+            )
+        if advice := _ADVICE.get(first.kind):
+            lines.append(advice)
+        again = "the same call" if self.plan.cache else "the call without cache=False"
+        lines.append(
+            f"{done:,} of {self.source.rows:,} rows are kept in {self._root}; {again} goes on from there."
+        )
+        if done:
+            lines.append(
+                "To keep them after fixing the function: "
+                f"pool.{self.plan.kind}(fn, {'combine, ' * (self.plan.kind == 'reduce')}dataset, "
+                f'output={str(self._root)!r}, if_changed="keep")'
+            )
+        return MapError("\n".join(lines), for_user(self._root), failures)
+
+
+_ADVICE = {
+    "memory": "Raise memory_limit, lower batch_size, or pass on_error='skip'.",
+    "timeout": "Raise timeout, or pass on_error='skip'.",
+    "crash": "It did so on three tries. Pass on_error='skip' to leave such rows out.",
+}

@@ -1,0 +1,130 @@
+"""This machine's file systems, and those mounted on it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import glob
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+from ..errors import InputError
+from .interface import SHARED, UNCOMMITTED_SUFFIX, AnyPath, FileSystem, Location, ReadAt
+from .stamps import Stamp
+
+_SYNC_FILE_RANGE_WRITE = 2
+
+
+class Disk(FileSystem):
+    can_rename = can_append = can_lock = can_map = needs_sync = True
+    parallel_requests = 1
+    stamp_type = Stamp
+
+    def absolute(self, path: AnyPath) -> AnyPath:
+        return Path(os.path.abspath(str(path)))
+
+    def real_name(self, path: Location) -> str:
+        return os.path.realpath(str(path))
+
+    def exists(self, path: AnyPath) -> bool:
+        return os.path.lexists(str(path))
+
+    def is_folder(self, path: AnyPath) -> bool:
+        return os.path.isdir(str(path))
+
+    def stamp(self, path: str) -> Stamp:
+        if not stat.S_ISREG((found := os.stat(path)).st_mode):
+            raise InputError(f"{path} is not a regular file. Save its contents to one.")
+        return Stamp(os.path.realpath(path), found.st_size, found.st_mtime_ns)
+
+    def glob(self, folder: AnyPath, pattern: str) -> list[AnyPath]:
+        return list(map(Path, glob.glob(os.path.join(glob.escape(str(folder)), pattern), recursive=True)))
+
+    def open(self, path: Location, after_fetch: Callable[[], None] | None = None) -> IO[bytes]:
+        return open(str(path), "rb")
+
+    @contextlib.contextmanager
+    def by_offset(self, path: str) -> Iterator[tuple[ReadAt, int]]:
+        with open(path, "rb", buffering=0) as file:
+            fd = file.fileno()
+            yield (lambda count, offset: os.pread(fd, count, offset)), os.fstat(fd).st_size
+
+    def create(self, path: AnyPath) -> Any:
+        return open(str(path), "xb")
+
+    @contextlib.contextmanager
+    def replacing(
+        self, path: AnyPath, *, durable: bool, mode: int = SHARED, scratch: AnyPath | None = None
+    ) -> Iterator[BinaryIO]:
+        temporary = Path(f"{scratch or path}{UNCOMMITTED_SUFFIX}")
+        temporary.unlink(missing_ok=True)
+        try:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                yield file
+            if durable:
+                self.sync(temporary)
+            self.rename(temporary, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+            raise
+        if durable:
+            self.sync(path.parent)
+
+    def copy(self, source: AnyPath, target: AnyPath, *, durable: bool) -> None:
+        try:
+            os.link(str(source), str(target))
+        except FileNotFoundError:
+            raise
+        except OSError:
+            shutil.copyfile(str(source), str(target))
+            if durable:
+                self.sync(target)
+
+    def remove_folder(self, path: AnyPath) -> None:
+        shutil.rmtree(str(path))
+
+    def rename(self, source: AnyPath, target: AnyPath) -> None:
+        os.replace(str(source), str(target))
+
+    def append_lines(self, path: AnyPath, lines: bytes, *, durable: bool) -> None:
+        with open(str(path), "a+b") as file:
+            size = file.seek(0, os.SEEK_END)
+            # A crash or a full disk may have cut the last line short; it must not swallow the next.
+            is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(b"\n" * is_torn + lines)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+
+    def lock(self, path: AnyPath, while_waiting: Callable[[], None]) -> AbstractContextManager[None]:
+        from .locks import holding  # Slow to import, and most workers never come here.
+
+        return holding(Path(str(path)), while_waiting)
+
+    def is_locked(self, path: AnyPath) -> bool:
+        from .locks import is_held
+
+        return is_held(Path(str(path)))
+
+    def sync(self, path: AnyPath) -> None:
+        fd = os.open(str(path), os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot sync a folder.
+                raise
+        finally:
+            os.close(fd)
+
+    def start_sync(self, file: Any, start: int, stop: int) -> None:
+        if sys.platform == "linux":
+            offsets = ctypes.c_int64(start), ctypes.c_int64(stop - start)
+            ctypes.CDLL(None).sync_file_range(file.fileno(), *offsets, _SYNC_FILE_RANGE_WRITE)

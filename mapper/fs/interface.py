@@ -1,0 +1,115 @@
+"""What a file system can do. Code outside this package asks that, and never which one it is."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Any, BinaryIO, TypeVar
+
+from .s3_path import S3Path
+from .stamps import Stamp
+
+AnyPath = Path | S3Path
+Location = str | AnyPath
+ReadAt = Callable[[int, int], bytes]
+"""Takes a count, then an offset."""
+PRIVATE, SHARED = 0o600, 0o666
+"""Modes before the umask."""
+UNCOMMITTED_SUFFIX = ".tmp"
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class FileSystem(ABC):
+    """The defaults are those of an object store. Paths themselves list, stat, read whole and delete."""
+
+    can_rename = False
+    """If not, a file is written under its final name, and appears there only when whole."""
+    can_append = False
+    can_lock = False
+    can_map = False
+    needs_sync = False
+    """If not, a file is durable once it is closed."""
+    parallel_requests = 16
+    stamp_type: type[Stamp]
+
+    @abstractmethod
+    def absolute(self, path: AnyPath) -> AnyPath: ...
+
+    @abstractmethod
+    def stamp(self, path: str) -> Stamp: ...
+
+    @abstractmethod
+    def glob(self, folder: AnyPath, pattern: str) -> list[AnyPath]: ...
+
+    @abstractmethod
+    def open(self, path: Location, after_fetch: Callable[[], None] | None = None) -> IO[bytes]:
+        """To read. Where an open file can change, `after_fetch` may raise to refuse the bytes."""
+
+    @abstractmethod
+    def by_offset(self, path: str) -> AbstractContextManager[tuple[ReadAt, int]]:
+        """Gives a way to read any range, and the file's size."""
+
+    @abstractmethod
+    def create(self, path: AnyPath) -> Any:
+        """A new file, with `write` and `close`."""
+
+    @abstractmethod
+    def replacing(
+        self, path: AnyPath, *, durable: bool, mode: int = SHARED, scratch: AnyPath | None = None
+    ) -> AbstractContextManager[BinaryIO]:
+        """A file that takes the place of `path` once the block ends well. Until then it may lie at `scratch`."""
+
+    @abstractmethod
+    def copy(self, source: AnyPath, target: AnyPath, *, durable: bool) -> None:
+        """Of a file that never changes, so the two may share their bytes."""
+
+    @abstractmethod
+    def remove_folder(self, path: AnyPath) -> None:
+        """A folder, with all that it holds."""
+
+    def real_name(self, path: Location) -> str:
+        """The same for every spelling of one file."""
+        return str(path)
+
+    def exists(self, path: AnyPath) -> bool:
+        return path.exists()
+
+    def is_folder(self, path: AnyPath) -> bool:
+        return path.is_dir()
+
+    def rename(self, source: AnyPath, target: AnyPath) -> None:
+        raise NotImplementedError
+
+    def append_lines(self, path: AnyPath, lines: bytes, *, durable: bool) -> None:
+        raise NotImplementedError
+
+    def lock(self, path: AnyPath, while_waiting: Callable[[], None]) -> AbstractContextManager[None]:
+        """`while_waiting` is called between tries, and may raise to give up."""
+        return contextlib.nullcontext()
+
+    def is_locked(self, path: AnyPath) -> bool:
+        return False
+
+    def sync(self, path: AnyPath) -> None:  # noqa: B027
+        """Wait until a file's contents, or a folder's names, are durable."""
+
+    def start_sync(self, file: Any, start: int, stop: int) -> None:  # noqa: B027
+        """Begin to make these bytes of a file from `create` durable, so that little is left for `sync`."""
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Requests to a store mostly wait, so they are made side by side."""
+        items = list(items)
+        if min(self.parallel_requests, len(items)) < 2:
+            return list(map(function, items))
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = ThreadPoolExecutor(self.parallel_requests, "mapper-fs")
+        try:
+            return list(threads.map(function, items))
+        finally:
+            threads.shutdown(cancel_futures=True)

@@ -1,0 +1,77 @@
+"""From the arguments of a call to its jobs. Nothing is started or written here."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..compute.plan import Kind, Plan
+from ..config import Config
+from ..errors import OptionError
+from ..fs.interface import AnyPath
+from ..results.documents import Job
+from ..sources.source import Source
+from ..sources.views.columns import check_columns
+from ..values.formats import TABLE_FORMATS, Format
+from .fingerprint import identify
+from .function import Function
+from .options import checked_plan, keyword_arguments, output_folder
+from .signature import Payload, check_signature
+
+Inputs = Mapping[str | None, tuple[Source, Format]]
+"""By split, or under None if the call has no splits."""
+
+
+@dataclass(frozen=True)
+class Request:
+    plan: Plan
+    job: Job
+    function: Function
+    source: Source
+    output: AnyPath | None
+    split: str | None
+
+
+def requests_for(
+    kind: Kind, fn: Any, open_inputs: Callable[[], Inputs], arguments: Mapping[str, Any], config: Config
+) -> list[Request]:
+    """One request, or one for each split. A wrong call is refused before its input is opened, which may be slow."""
+    plan = checked_plan(kind, fn, arguments)
+    payload = Payload(fn, keyword_arguments(arguments.get("fn_kwargs")))
+    output = output_folder(arguments.get("output"))
+    if plan.timeout is not None and not config.workers and not plan.is_async:
+        raise OptionError("timeout needs a worker process to kill, so it cannot be used with workers=0.")
+    inputs = open_inputs()
+    plans = {split: _fitted(plan, *one, arguments.get("format")) for split, one in inputs.items()}
+    check_signature(payload, plan)
+    function = Function(payload, has_version=plan.version is not None, needs_workers=bool(config.workers))
+    requests = []
+    for split, (source, _) in inputs.items():
+        _check_split(split)
+        source.check()
+        job = identify(function, source, plans[split])
+        folder = output / split if output and split else output
+        requests.append(Request(plans[split], job, function, source, folder, split))
+    return requests
+
+
+def _check_split(name: object) -> None:
+    is_plain = (
+        isinstance(name, str) and name[:1] not in ("", ".", "_") and os.sep not in name and name.isprintable()
+    )
+    if name is not None and not is_plain:
+        raise OptionError(
+            f"the split {name!r} cannot name a folder. Give splits plain names, such as 'train'."
+        )
+
+
+def _fitted(plan: Plan, source: Source, own_format: Format, given_format: Format | None) -> Plan:
+    format = given_format or own_format
+    if format in TABLE_FORMATS and not plan.batched:
+        raise OptionError(f"the format {format!r} gives the function a table, so it needs batched=True.")
+    check_columns(plan.input_columns or (), source.schema, "input_columns")
+    check_columns(plan.remove_columns or (), source.schema, "remove_columns")
+    return dataclasses.replace(plan, format=format, result_format=own_format)

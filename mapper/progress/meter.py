@@ -1,0 +1,73 @@
+"""Turn a job's counts into readings, at the pace that the display wants."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import time
+from collections import deque
+from typing import Any
+
+from ..messages import printable
+from .displays import Display, LineDisplay, NotebookDisplay
+from .reading import Reading
+
+RATE_WINDOW_SECONDS = 60.0
+
+
+def _choose_display(is_wanted: bool) -> Display:
+    if not is_wanted or sys.stderr is None:
+        return Display()
+    ipython = sys.modules.get("IPython")
+    if ipython and getattr(ipython.get_ipython(), "kernel", None) is not None:
+        return NotebookDisplay()
+    if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        from .terminal import TerminalDisplay
+
+        return TerminalDisplay()
+    return LineDisplay()
+
+
+class Meter:
+    def __init__(self, label: str, is_wanted: bool) -> None:
+        self.display = _choose_display(is_wanted)
+        self._label = printable(label)
+        self._reading: Reading | None = None
+
+    def say(self, text: str) -> None:
+        self.display.say(f"{self._label}: {printable(text)}")
+
+    def start(self, rows: int, total: int, size: int) -> None:
+        self._started_at = self._shown_at = time.monotonic()
+        self._rows_at_start = rows
+        self._recent = deque([(self._started_at, rows)])
+        self._reading = Reading(self._label, rows, total, size, rate=0, seconds=0, memory_bytes=0)
+        self.display.show(self._reading)
+
+    def is_due(self) -> bool:
+        now = time.monotonic()
+        return now - self._shown_at >= self.display.pause_seconds(now - self._started_at)
+
+    def update(
+        self, rows: int, size: int, memory_bytes: int, stage: str = "", total: int | None = None
+    ) -> None:
+        now = self._shown_at = time.monotonic()
+        if rows != self._recent[-1][1]:
+            self._recent.append((now, rows))
+        while len(self._recent) > 2 and now - self._recent[1][0] > RATE_WINDOW_SECONDS:
+            self._recent.popleft()
+        if total is not None:
+            self._reading = self._read(total=total)
+        then, rows_then = self._recent[0]
+        rate = max(rows - rows_then, 0) / max(now - then, 1e-9)
+        self.display.show(self._read(rows=rows, size=size, rate=rate, memory_bytes=memory_bytes, stage=stage))
+
+    def close(self, rows: int, size: int, *, is_whole: bool) -> None:
+        rate = max(rows - self._rows_at_start, 0) / max(time.monotonic() - self._started_at, 1e-9)
+        last = self._read(rows=rows, size=size, rate=rate, memory_bytes=0, stage="stopped", is_whole=is_whole)
+        self.display.close(dataclasses.replace(last, total=rows) if is_whole else last)
+
+    def _read(self, **changes: Any) -> Reading:
+        assert self._reading is not None, "the meter has been started"
+        return dataclasses.replace(self._reading, seconds=time.monotonic() - self._started_at, **changes)

@@ -1,0 +1,57 @@
+"""Decide which stored shards can be trusted."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterable
+
+from ..fs.interface import AnyPath
+from ..fs.paths import fs_of
+from .layout import Layout
+from .segments import Part, Segment, damage_to
+
+
+def find_damage(
+    layout: Layout, segments: Iterable[Segment], listed_in: AnyPath, *, thorough: bool = False
+) -> dict[str, str]:
+    """What is wrong with each damaged shard, by name.
+
+    Unless `thorough`, a shard is read only if there is reason for doubt: it was never synced, it was
+    touched after the file that lists it, or an earlier thorough look found it damaged.
+    """
+    suspects = _reported(layout)
+    listed_at_ns, locate = _changed_at_ns(listed_in), layout.locator()
+
+    def examine(entry: tuple[Part, bool]) -> tuple[str, str | None]:
+        part, is_durable = entry
+        path = locate(part.path)
+        is_doubtful = not is_durable or part.path in suspects or _changed_at_ns(path) > listed_at_ns
+        return part.path, damage_to(part, path, thorough=thorough or is_doubtful)
+
+    entries = ((part, segment.durable) for segment in segments for part in segment.parts)
+    return {name: problem for name, problem in layout.fs.each(examine, entries) if problem}
+
+
+def report_damage(layout: Layout, names: Iterable[str]) -> None:
+    """Leave word for the next run of the job, which could not afford to read every shard."""
+    with contextlib.suppress(OSError):
+        layout.work.mkdir(exist_ok=True)
+        with layout.fs.replacing(layout.damage_report, durable=True) as file:
+            file.write(json.dumps(sorted(names)).encode())
+
+
+def _reported(layout: Layout) -> set[str]:
+    try:
+        return set(json.loads(layout.damage_report.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return set()
+
+
+def _changed_at_ns(path: AnyPath) -> int:
+    try:
+        if not fs_of(path).can_append and path.is_dir():  # A journal.
+            return max(map(_changed_at_ns, path.iterdir()), default=0)
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0

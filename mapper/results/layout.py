@@ -1,0 +1,60 @@
+"""The names in a result's folder. They are part of the format."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import secrets
+from collections.abc import Callable, Iterator
+
+from ..fs.interface import UNCOMMITTED_SUFFIX, AnyPath
+from ..fs.paths import fs_of
+
+MANIFEST_NAME = "_manifest.json"
+WORK_NAME = "_mapper"
+RESULTS_NAME, CONVERTED_NAME = "results", "converted"
+"""The two folders of the cache."""
+SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]+\.arrow")
+
+
+def shard_names(start_row: int) -> Iterator[str]:
+    """Unused names for the parts of one segment, in the order that they sort."""
+    for number in itertools.count(secrets.randbits(47)):
+        yield f"{start_row:020d}-{number:012x}.arrow"
+
+
+class Layout:
+    def __init__(self, root: AnyPath) -> None:
+        self.root, self.fs = root, fs_of(root)
+        self.manifest = root / MANIFEST_NAME
+        self.work = work = root / WORK_NAME
+        self.lock = work / "lock"
+        self.job = work / "job.json"
+        self.journal = work / "journal"
+        self.function = work / "function.pickle"
+        self.publication = work / "publish.json"
+        self.damage_report = work / "damaged.json"
+        self.stop_report = work / "stopped.json"
+        self.inputs = work / "inputs"
+        self.staging = work / "shards" if self.fs.can_rename else root
+        self.notes = self.function, self.job, self.damage_report, self.stop_report
+        """The single files of a job in progress, in the order in which they go."""
+
+    def is_locked(self) -> bool:
+        return self.fs.is_locked(self.lock)
+
+    def uncommitted(self, name: str) -> AnyPath:
+        """Where a worker writes a shard."""
+        return self.staging / (name + UNCOMMITTED_SUFFIX * self.fs.can_rename)
+
+    def locate(self, name: str) -> AnyPath:
+        """A job's shard is staged, unless the job took it over from the finished result."""
+        staged = self.staging / name
+        return staged if self.fs.can_rename and staged.exists() else self.root / name
+
+    def locator(self) -> Callable[[str], AnyPath]:
+        """`locate` for many shards: in a store, one listing saves a request for each."""
+        if self.fs.can_rename:
+            return self.locate
+        listed = {path.name: path for path in self.root.iterdir()}
+        return lambda name: listed.get(name) or self.root / name

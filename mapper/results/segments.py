@@ -1,0 +1,74 @@
+"""The unit of truth: a range of input rows, and the files that hold its output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import xxhash
+
+from ..fs.interface import AnyPath
+from ..fs.paths import fs_of
+
+CHECKSUM_ALGORITHM = "xxh3_64"
+_READ_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    """One shard file."""
+
+    path: str
+    rows: int
+    columns: tuple[str, ...]
+    size: int
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Input rows `start` up to `stop`. Its parts follow each other: there is none if no row came out."""
+
+    start: int
+    stop: int
+    rows: int
+    fingerprint: str
+    durable: bool
+    parts: tuple[Part, ...]
+    facts: str
+    """What its rows showed about each column, packed."""
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+
+class Checksum:
+    def __init__(self, data: bytes = b"") -> None:
+        self._hasher = xxhash.xxh3_64(data)
+        self.update = self._hasher.update
+
+    def __str__(self) -> str:
+        return f"{CHECKSUM_ALGORITHM}:{self._hasher.hexdigest()}"
+
+
+def feed(update: Callable[[bytes], object], path: AnyPath) -> None:
+    with fs_of(path).open(path) as file:
+        while block := file.read(_READ_BYTES):
+            update(block)
+
+
+def damage_to(part: Part, path: AnyPath, *, thorough: bool) -> str | None:
+    """What is wrong with a shard, if anything. Only a thorough look reads it."""
+    try:
+        size = path.stat().st_size
+        if size != part.size:
+            return f"has {size:,} bytes instead of {part.size:,}"
+        if thorough:
+            checksum = Checksum()
+            feed(checksum.update, path)
+            if str(checksum) != part.checksum:
+                return "does not match its checksum"
+    except FileNotFoundError:
+        return "is missing"
+    return None

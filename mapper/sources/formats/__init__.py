@@ -1,0 +1,1 @@
+"""The formats of input files, one module each."""

@@ -1,0 +1,110 @@
+"""CSV and TSV. Every cell is first kept as text, so that no guess about a type can cost a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...values.buffers import make_batch
+from ...values.casts import Inexact
+from ..text.csv_heading import find_heading, stated_heading
+from ..text.csv_records import BadQuoting, Dialect
+from ..text.csv_rows import CsvRows, StrayQuotes
+from ..text.csv_types import ColumnJudge
+from ..text.file import StartOver, TextFile
+
+
+class CsvReader:
+    def __init__(self, file: TextFile, text_format: str, declared: pa.Schema, delimiter: str | None) -> None:
+        self._file = file
+        self._declared = declared
+        self._guesses = delimiter is None
+        self._may_be_raw = self._guesses or text_format == "tsv"
+        self._dialect = Dialect(delimiter or ("\t" if text_format == "tsv" else ","))
+
+    def drafts(self) -> Iterator[pa.RecordBatch]:
+        file, usual = self._file, self._dialect
+        delimiter = usual.delimiter
+        try:
+            heading = (
+                find_heading(file, usual, self._declared.names)
+                if self._guesses
+                else stated_heading(file, usual)
+            )
+            delimiter, self._names = heading.dialect.delimiter, heading.names
+            self._judges = [ColumnJudge(delimiter == ";") for _ in self._names]
+            yield from map(
+                self._draft,
+                CsvRows(file, heading, guesses=self._guesses, may_be_raw=self._may_be_raw).blocks(),
+            )
+            return
+        except BadQuoting as error:
+            if "\t" not in (delimiter, usual.delimiter):
+                cause = 'a quoted value is not closed, or has a lone quote inside. Write such a quote as "".'
+                raise file.error(error.line, cause) from None
+        except StrayQuotes:
+            pass
+        # Many programs write tabs between raw values, quotes and all.
+        self._dialect = Dialect(usual.delimiter, has_quotes=False)
+        raise StartOver
+
+    def _draft(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        *columns, lines = rows.columns
+        columns = [pc.if_else(pc.equal(cells, ""), None, cells) for cells in columns]
+        for judge, cells in zip(self._judges, columns, strict=True):
+            judge.see(cells, lines)
+        return pa.record_batch([*columns, lines], schema=rows.schema)
+
+    def schema(self) -> pa.Schema:
+        self._kept: list[int] = []
+        fields = []
+        for index, (name, judge) in enumerate(zip(self._names, self._judges, strict=True)):
+            if not name and not judge.has_text and self._guesses:
+                continue  # A spreadsheet's empty column.
+            name = name or f"Unnamed: {index}"
+            is_declared = name in self._declared.names
+            if (
+                judge.example
+                and judge.is_ambiguous
+                and not is_declared
+                and any(one.has_decimal_commas for one in self._judges)
+            ):
+                line, value = judge.example
+                raise self._file.error(
+                    line,
+                    f"{value!r} in column {name!r} could have a decimal point or a thousands separator, as other "
+                    "columns have decimal commas. Declare it in schema=: a float for a point, or a string.",
+                )
+            if judge.stray_text and not is_declared:
+                line, value = judge.stray_text
+                self._file.warn(f"line {line}: {value!r:.60} is not a number, so column {name!r} is text.")
+            if judge.has_doubtful_commas and not is_declared:
+                self._file.warn(
+                    f"column {name!r} has commas between digits, and is text. Declare it in schema=."
+                )
+            self._kept.append(index)
+            fields.append(self._declared.field(name) if is_declared else pa.field(name, judge.type))
+        return pa.schema(fields)
+
+    def finish(self, draft: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]:
+        columns = [
+            self._convert(draft, index, field) for index, field in zip(self._kept, schema, strict=True)
+        ]
+        return [make_batch(schema, draft.num_rows, columns)]
+
+    def _convert(self, draft: pa.RecordBatch, index: int, field: pa.Field) -> pa.Array:
+        try:
+            column = self._judges[index].convert(draft.column(index), field.type)
+            if field.nullable or not column.null_count:
+                return column
+        except Inexact:
+            pass
+        if draft.num_rows > 1:  # Halve the rows to find the line.
+            for half in (draft[: draft.num_rows // 2], draft[draft.num_rows // 2 :]):
+                self._convert(half, index, field)
+        value, line = draft.column(index)[0].as_py(), draft.columns[-1][0].as_py()
+        raise self._file.error(
+            line, f"{value!r:.60} in column {field.name!r} is not a {field.type}. Correct it, or schema=."
+        )

@@ -1,0 +1,157 @@
+"""The rows under a CSV file's header. No line is left out, joined or split without a warning."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import InputError
+from ...values.buffers import Mask, from_numbers, numbers_of
+from .csv_heading import ANNOUNCEMENT, Heading
+from .file import TextFile
+
+MAX_SURPLUS_CELLS = 1 << 14
+"""Empty ones beyond the header's. A spreadsheet has no more columns than this."""
+MAX_LISTED_LINES = 10
+_AS_GIVEN = "With delimiter=, the first line is the header and every other is a row."
+
+
+class StrayQuotes(Exception):
+    """Between tabs, quotes that seemed to enclose a value are text."""
+
+
+class CsvRows:
+    def __init__(self, file: TextFile, heading: Heading, *, guesses: bool, may_be_raw: bool) -> None:
+        self._file, self._heading = file, heading
+        self._dialect, self._names = heading.dialect, heading.names
+        self._guesses, self._may_be_raw = guesses, may_be_raw
+        self._named_width = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
+        self._needs_quotes = False
+        self._ends_in_returns: bool | None = None
+        self._noted: dict[str, tuple[list[int], int]] = {}
+        self._joined_line = self._return_line = 0
+
+    def blocks(self) -> Iterator[pa.RecordBatch]:
+        """Every cell as text, and in a last column each row's line."""
+        for lines, texts in self._dialect.records(self._file):
+            if self._ends_in_returns is None:
+                self._ends_in_returns = texts[0][-1] == "\r"
+            first = bisect.bisect_left(lines, self._heading.line + self._heading.has_header)
+            self._see_top(lines[:first], texts[:first])
+            if lines := lines[first:]:
+                self._see_breaks(lines, texts := texts[first:])
+                if (rows := self._rows(lines, texts)).num_rows:
+                    yield rows
+        self._doubt_quotes()
+        if self._joined_line:
+            self._note(
+                "a quoted value goes on over lines that could each be a row. It was kept whole.",
+                [self._joined_line],
+            )
+        if self._return_line:
+            self._note("a lone carriage return was taken for the end of a row.", [self._return_line])
+        for what, (lines, count) in self._noted.items():
+            more = f" and {count - len(lines):,} more" * (count > len(lines))
+            self._file.warn(f"{', '.join(f'line {line}' for line in sorted(lines))}{more}: {what}")
+
+    def _note(self, what: str, lines: list[int]) -> None:
+        if lines:
+            known, count = self._noted.get(what, ([], 0))
+            self._noted[what] = (known + lines)[:MAX_LISTED_LINES], count + len(lines)
+
+    def _see_top(self, lines: list[int], texts: list[str]) -> None:
+        start, has_header = self._heading.line, self._heading.has_header
+        above = [
+            line
+            for line, text in zip(lines, texts, strict=True)
+            if line < start and not ANNOUNCEMENT.fullmatch(text)
+        ]
+        self._note(
+            f"left out, as the {'header was' if has_header else 'rows were'} found at line {start}. {_AS_GIVEN}",
+            above,
+        )
+
+    def _see_breaks(self, lines: list[int], texts: list[str]) -> None:
+        """Look for rows that a stray character may have split or joined."""
+        if not self._return_line and not self._ends_in_returns:
+            self._return_line = next(
+                (line for line, text in zip(lines, texts, strict=True) if text[-1] == "\r"), 0
+            )
+        if self._dialect.delimiter == "\t" and self._dialect.has_quotes:
+            for line, text in zip(lines, texts, strict=True):
+                parts = re.findall(r"[^\r\n]+", text) if '"' in text else []
+                if any(part.count("\t") != len(self._names) - 1 for part in parts):
+                    self._needs_quotes = True
+                elif len(parts) > 1:
+                    self._joined_line = self._joined_line or line
+
+    def _doubt_quotes(self) -> None:
+        if self._joined_line and self._may_be_raw and not self._needs_quotes and len(self._names) > 1:
+            self._file.warn(
+                f"line {self._joined_line}: a quote opens here and closes lines later, but every line is a whole row, "
+                "so quotes were read as text. If they enclose values, pass file_format='csv' and delimiter='\\t'."
+            )
+            raise StrayQuotes
+
+    def _rows(self, lines: list[int], texts: list[str]) -> pa.RecordBatch:
+        columns, others = self._dialect.parse(texts, len(self._names))
+        if not others:
+            return self._fitted(columns, lines)
+        groups = [self._fitted(columns, [line for index, line in enumerate(lines) if index not in others])]
+        by_width: dict[int, list[int]] = {}
+        for index, width in others.items():
+            by_width.setdefault(width, []).append(index)
+        for width, indices in by_width.items():
+            if width > len(self._names) + MAX_SURPLUS_CELLS:
+                raise self._ragged(lines[indices[0]], width)
+            columns, _ = self._dialect.parse([texts[index] for index in indices], width)
+            groups.append(self._fitted(columns, [lines[index] for index in indices]))
+        return pa.concat_batches(groups).sort_by(str(len(self._names)))
+
+    def _fitted(self, columns: list[pa.Array], lines: list[int]) -> pa.RecordBatch:
+        """Rows of one width, as wide as the header."""
+        width, numbers = len(self._names), from_numbers(np.array(lines, np.int64))
+        # With one column, `""` is a row that has no value.
+        leaves_out = self._guesses and width > 1
+        is_kept = ~_rows_like(columns, [""] * len(columns)) if leaves_out else np.ones(len(lines), np.bool_)
+        self._note(f"left out, as every cell is blank. {_AS_GIVEN}", numbers_of(numbers)[~is_kept].tolist())
+        is_misfit = is_kept.copy() if len(columns) < self._named_width else np.zeros_like(is_kept)
+        if surplus := columns[width:]:
+            is_misfit = ~_rows_like(surplus, [""] * len(surplus))
+        if is_misfit.any():
+            raise self._ragged(lines[is_misfit.argmax()], len(columns))
+        columns = columns[:width] + [pa.repeat("", len(lines)) for _ in range(width - len(columns))]
+        if leaves_out:
+            is_header = is_kept & _rows_like([pc.utf8_ltrim(columns[0], "\ufeff"), *columns[1:]], self._names)
+            self._note(
+                f"left out, as it repeats the header. {_AS_GIVEN}", numbers_of(numbers)[is_header].tolist()
+            )
+            is_kept &= ~is_header
+        batch = pa.record_batch([*columns, numbers], names=list(map(str, range(width + 1))))
+        return batch if is_kept.all() else batch.filter(from_numbers(is_kept))
+
+    def _ragged(self, line: int, width: int) -> InputError:
+        self._doubt_quotes()
+        if self._return_line and line - self._return_line in (0, 1):
+            cause = "a value holds a carriage return (\\r), which ends the row early. Quote the value, or remove it."
+            return self._file.error(self._return_line, cause)
+        mark = self._dialect.delimiter
+        return self._file.error(
+            line,
+            f"it has {width} cells, but the header at line {self._heading.line} has {len(self._names)}. Quote values "
+            f"that contain {mark!r}, and remove lines that are not data. If {mark!r} is wrong, pass delimiter=.",
+        )
+
+
+def _rows_like(columns: list[pa.Array], cells: list[str]) -> Mask:
+    """Those that hold just these cells, white space aside."""
+    found = np.ones(len(columns[0]), np.bool_)
+    for column, cell in zip(columns, cells, strict=True):
+        if found.any():
+            found &= numbers_of(pc.equal(pc.utf8_trim_whitespace(column), cell))
+    return found

@@ -1,0 +1,152 @@
+"""A text file's characters, and messages about its lines."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import itertools
+import lzma
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import chardet
+import filetype
+import pyarrow as pa
+
+from ...errors import InputError
+from ...fs.errors import unreadable_input
+from ...fs.paths import fs_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_RECORD_CHARS = 128 << 20
+BLOCK_BYTES = 64 << 10
+UNNAMED_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""Those that need no `encoding=`. Given more to choose from, a detector misreads short Western files."""
+_MOJIBAKE = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|^\xef\xbb\xbf")
+"""Another script, or UTF-8. Windows-1252 would turn these into letters without complaint."""
+_DAMAGE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
+
+
+def _only_member(raw: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(raw)
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if len(names) != 1:
+        is_excel = "[Content_Types].xml" in names
+        raise RuntimeError(
+            "it is an Excel workbook. Export it as CSV" if is_excel else "it is an archive. Unpack it"
+        )
+    return archive.open(names[0])
+
+
+_UNPACKERS: dict[str | None, Callable[[IO[bytes]], Any]] = {
+    "gz": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zst": lambda raw: zstd.open(raw, options={zstd.DecompressionParameter.window_log_max: 31}),
+    "lz4": lambda raw: pa.CompressedInputStream(raw, "lz4"),
+    "zip": _only_member,
+}
+
+
+class StartOver(Exception):
+    """A reader has learnt something that changes how it reads the file from the top."""
+
+
+class TextFile:
+    def __init__(self, path: str, encoding: str | None) -> None:
+        self.path = path
+        self.bytes_read = 0
+        self.warnings: list[str] = []
+        """Kept with the conversion, so that every load gives them."""
+        # Plain ASCII says nothing, so the detector gets the first block that is anything else.
+        blocks = () if encoding else self._blocks()
+        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+        found = chardet.detect(sample, include_encodings=UNNAMED_ENCODINGS, no_match_encoding="utf-8")[
+            "encoding"
+        ]
+        self._encoding = codecs.lookup(encoding or found or "utf-8").name.replace("ascii", "utf-8")
+        self._is_guess = not encoding and self._encoding == "cp1252"
+        if self._is_guess:
+            word = next(word for word in re.split(rb"[\s,;|]", sample) if not word.isascii()).decode("cp1252")
+            self.warn(
+                f"it is not UTF-8, and was read as Windows-1252, as in {word!r:.40}. If not so, pass encoding=."
+            )
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(f"{self.path}: {text}")
+
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.path}, line {line}: {cause}")
+
+    def _blocks(self) -> Iterator[bytes]:
+        try:
+            with fs_of(self.path).open(self.path) as raw:
+                unpack = _UNPACKERS.get(filetype.guess_extension(raw.read(BLOCK_BYTES) or b" "))
+                raw.seek(0)
+                file = unpack(raw) if unpack else raw
+                while block := file.read(BLOCK_BYTES):
+                    self.bytes_read = raw.tell()
+                    yield block
+        except RuntimeError as error:
+            raise InputError(f"cannot read {self.path}: {error}.") from None
+        except _DAMAGE as error:
+            raise unreadable_input(self.path, error) from error
+
+    def pieces(self) -> Iterator[str]:
+        """The text, with its line endings as they are."""
+        decoder, line = codecs.getincrementaldecoder(self._encoding)(), 1
+        advice = "Name the one it has with encoding=, such as 'cp1251' or 'shift_jis'."
+        for number, block in enumerate(itertools.chain(self._blocks(), [b""])):
+            if self._is_guess and (odd := _MOJIBAKE.search(block)):
+                text = block.decode(errors="replace")
+                line += (
+                    text.count("\n", 0, text.find("\ufffd"))
+                    if "\ufffd" in text
+                    else block.count(b"\n", 0, odd.start())
+                )
+                raise self.error(
+                    line, f"it is not UTF-8 throughout, and its encoding cannot be told. {advice}"
+                )
+            try:
+                text = decoder.decode(block, final=not block)
+            except UnicodeError as error:
+                line += (
+                    error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+                )
+                raise self.error(line, f"it is not {self._encoding.upper()} ({error}). {advice}") from None
+            if (hole := text.find("\0" * 8)) >= 0:
+                raise self.error(line + text.count("\n", 0, hole), "it is not text, or is damaged.")
+            line += text.count("\n")
+            yield text if number else text.removeprefix("\ufeff")
+
+    def read_on(self, pieces: Iterator[str], rest: str, count: int, line: int) -> str:
+        """At least `count` more characters, or what is left, after `rest`: the start of the record at `line`."""
+        if len(rest) > MAX_RECORD_CHARS:
+            raise self.error(
+                line,
+                f"a record is longer than the limit of {MAX_RECORD_CHARS:,} characters. Look for an unclosed quote.",
+            )
+        # Several times as much again, so that a long record is parsed a few times and not thousands.
+        more, wanted = [], max(count, min(3 * len(rest), MAX_RECORD_CHARS + 1 - len(rest)))
+        for piece in pieces:
+            more.append(piece)
+            if (wanted := wanted - len(piece)) <= 0:
+                break
+        return "".join(more)

@@ -1,0 +1,86 @@
+"""Shared pieces for checking settings and arguments."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import pyarrow as pa
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, StrictBool, ValidationError
+
+from .errors import OptionError, suggest
+
+
+def _whole_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return int(value) if isinstance(value, numbers.Integral) else value
+
+
+NotBool = BeforeValidator(_whole_number)
+Count = Annotated[int, Field(ge=0), NotBool]
+PositiveCount = Annotated[int, Field(ge=1), NotBool]
+Whole = Annotated[int, NotBool]
+Seconds = Annotated[float, Field(gt=0), NotBool]
+Flag = StrictBool
+Names = Annotated[
+    Sequence[str],
+    GetPydanticSchema(lambda _, schema_of: schema_of(tuple[str, ...])),
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+]
+NameSet = Annotated[Names, AfterValidator(lambda names: tuple(sorted(set(names))) or None)]
+
+
+def option_error(error: ValidationError, noun: str, known: Iterable[str]) -> OptionError:
+    """One sentence a mistake, in place of pydantic's report."""
+    reasons: dict[str, list[str]] = {}
+    given: dict[str, Any] = {}
+    for problem in error.errors():
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            return OptionError(f"there is no {noun} {name!r}. {suggest(name, known)}")
+        given[name] = problem["input"]
+        reasons.setdefault(name, []).append(
+            problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        )
+    sentences = [
+        (f"{name}={given[name]!r} is not valid: it " if name else "") + ", or ".join(texts) + "."
+        for name, texts in reasons.items()
+    ]
+    return OptionError(" ".join(sentences))
+
+
+def declared_schema(schema: Any) -> pa.Schema:
+    """From the `schema=` argument."""
+    if schema is None:
+        return pa.schema([])
+    if isinstance(schema, Mapping):
+        return pa.schema([_declared_field(name, type_) for name, type_ in schema.items()])
+    if not isinstance(schema, pa.Schema):
+        raise OptionError(
+            f"schema= must be a pa.Schema or a dict of Arrow types, not {type(schema).__name__}."
+        )
+    if len(set(schema.names)) < len(schema):
+        raise OptionError(f"schema= names a column twice: {schema.names}.")
+    return schema
+
+
+def _declared_field(name: Any, type_: Any) -> pa.Field:
+    try:
+        return type_.with_name(name) if isinstance(type_, pa.Field) else pa.field(name, type_)
+    except (TypeError, ValueError):
+        raise OptionError(
+            f"schema= gives {name!r} the type {type_!r}. Use an Arrow type, such as pa.float32()."
+        ) from None
+
+
+def whole_number(name: str, value: Any, lowest: int, highest: float = float("inf")) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not lowest <= int(value) <= highest
+    ):
+        limit = f"of at least {lowest}" if highest == float("inf") else f"from {lowest} to {highest}"
+        raise OptionError(f"{name} must be a whole number {limit}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,23 @@
+"""The formats in which rows are handed out."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Literal, get_args
+
+from ..errors import OptionError, suggest
+
+Format = Literal["python", "numpy", "torch", "arrow", "pandas"]
+TABLE_FORMATS = ("arrow", "pandas")
+
+
+def checked_format(format: str | None) -> Format:
+    if format is None:
+        return "python"
+    if format not in get_args(Format):
+        raise OptionError(f"there is no format {format!r}. {suggest(format, get_args(Format))}")
+    if format in ("torch", "pandas") and importlib.util.find_spec(format) is None:
+        raise OptionError(
+            f"the format {format!r} needs a package that is not installed: pip install {format}"
+        )
+    return format  # type: ignore[return-value]

@@ -1,0 +1,175 @@
+"""Turn columns into record batches, under a schema that widens as rows come."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+import pyarrow as pa
+
+from ..errors import SchemaError
+from .buffers import TooLarge
+from .columns import OutputColumn
+from .conform import conform_columns
+from .encode import Site, checked_name
+from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form
+from .kinds import NULL, STRUCT
+from .metadata import metadata_for, tagged_fields
+from .place import Locate, Place, Unstorable
+from .resolve import Conflict, TooWide, check_width, outline, resolve
+
+RETURNED_NONE, RETURNED_VALUE = Form(NULL, PYTHON), Form(STRUCT, PYTHON)
+
+
+class UnstorableRow(SchemaError):
+    """One row is at fault on its own, whatever the others hold."""
+
+    def __init__(self, reason: str, index: int = 0, row: int | None = None) -> None:
+        super().__init__(reason)
+        self.index = index
+        """Among the rows that were being converted."""
+        self.row = row
+        """In the input, where that is known."""
+
+    def for_user(self, fallback_row: int = 0) -> SchemaError:
+        return SchemaError(f"row {fallback_row if self.row is None else self.row}: {self}")
+
+
+@dataclass(frozen=True)
+class SchemaRules:
+    """All that decides a result's schema, apart from the facts."""
+
+    source: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    declared: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    removed: frozenset[str] = frozenset()
+
+    @cached_property
+    def source_fields(self) -> dict[str, pa.Field]:
+        return tagged_fields(self.source)
+
+    @cached_property
+    def source_indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.source.names)}
+
+    def place(self, name: str) -> Place:
+        if (index := self.declared.get_field_index(name)) >= 0:
+            return Place(name, self.declared.field(index), is_declared=True)
+        return Place(name, self.source_fields.get(name))
+
+    def schema(self, facts: Facts) -> pa.Schema:
+        """Raises `SchemaError` where the rows have no schema in common."""
+        if RETURNED_NONE in facts.forms and RETURNED_VALUE in facts.forms:
+            rows = facts.forms[RETURNED_NONE], facts.forms[RETURNED_VALUE]
+            raise Conflict(
+                f"the function returned None for row {rows[0]} but a value for row {rows[1]}.",
+                "Return a mapping for every row, or None for every row. To drop rows, use pool.filter.",
+            )
+        columns = (
+            facts.fields
+            if facts.forms
+            else {name: Facts() for name in self.source.names if name not in self.removed}
+        )
+        names = (
+            sorted(columns, key=lambda name: (columns[name].position, name)) if facts.forms else list(columns)
+        )
+        fields = [
+            self._untagged(resolve(name, columns[name], self.place(name), facts.count)) for name in names
+        ]
+        fields += [one for one in self.declared if one.name not in columns]
+        intact = {
+            one.name: one.name
+            for one in fields
+            if one.name in self.source_fields and one.type == self.source_fields[one.name].type
+        }
+        metadata = {**(metadata_for(self.source, intact) or {}), **(self.declared.metadata or {})}
+        return pa.schema(fields, metadata or None)
+
+    def _untagged(self, resolved: pa.Field) -> pa.Field:
+        """A column that is still what it was gets its own field back, without the tags added to read it."""
+        old = self.source_fields.get(resolved.name)
+        if old is not None and old.type.equals(resolved.type, check_metadata=True):
+            return resolved.with_type(self.source.field(self.source_indices[resolved.name]).type)
+        return resolved
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Output rows on their way to being stored."""
+
+    columns: Mapping[str, OutputColumn]
+    count: int
+    locate: Locate
+    first_rows: Mapping[str, int] = field(default_factory=dict)
+    """Where a new column first appears, if that is not the first row."""
+    returns: Mapping[Form, int] = field(default_factory=lambda: {RETURNED_VALUE: 0})
+    """The first input row for which the function returned None, and a value."""
+    keeps_column_order: bool = True
+    """False where a returned table brings its own order."""
+
+
+class TableBuilder:
+    def __init__(self, rules: SchemaRules) -> None:
+        self.rules = rules
+        self.facts = Facts()
+        self._resolved: tuple[Hashable, pa.Schema] = (None, None)
+
+    def add(self, rows: Rows) -> list[pa.RecordBatch]:
+        """All or nothing: after `UnstorableRow` or `Conflict` the facts are as they were."""
+        cuts = sorted({0, rows.count, *(cut for one in rows.columns.values() for cut in one.cuts())})
+        pending = list(pairwise(cuts))[::-1] or [(0, 0)]
+        facts, batches = self.facts.merge(Facts(dict(rows.returns))), []
+        while pending:
+            start, stop = pending.pop()
+            try:
+                facts, batch = self._convert(rows, start, stop, facts)
+                batches.append(batch)
+            except (SchemaError, TooLarge) as error:
+                # Halve the rows until they fit in one batch, or until the one at fault stands alone.
+                if isinstance(error, TooWide) and stop - start > 1:
+                    raise
+                if stop - start <= 1:
+                    raise self._blame(error, rows, start, stop) from None
+                middle = (start + stop) // 2
+                pending += [(middle, stop), (start, middle)]
+        self.facts = facts
+        return batches
+
+    def _blame(self, error: Exception, rows: Rows, start: int, stop: int) -> SchemaError:
+        try:
+            self._convert(rows, start, stop, Facts({RETURNED_VALUE: 0}))
+        except SchemaError as own_error:
+            return UnstorableRow(str(own_error), start, rows.locate(start))
+        except TooLarge:
+            return UnstorableRow(
+                "a value is too large for its type. Declare a large type in schema=.",
+                start,
+                rows.locate(start),
+            )
+        return error if isinstance(error, Conflict) else Conflict(f"row {rows.locate(start)}: {error}")
+
+    def _convert(self, rows: Rows, start: int, stop: int, facts: Facts) -> tuple[Facts, pa.RecordBatch]:
+        def locate(index: int) -> int:
+            return rows.locate(start + index)
+
+        check_width(len(rows.columns.keys() | facts.fields.keys()), Place(""))
+        arrays, seen = {}, Facts(count=stop - start)
+        for ordinal, (key, column) in enumerate(rows.columns.items()):
+            if not isinstance(key, str):
+                raise Unstorable(f"column names must be strings, and {key!r} is not.")
+            name = checked_name(key, Place(ascii(key)))
+            site = Site(self.rules.place(name), locate, may_be_large=stop - start == 1)
+            whole = column if (start, stop) == (0, rows.count) else column.slice(start, stop)
+            arrays[name], seen.fields[name] = whole.encode(site)
+            if rows.keeps_column_order and name in self.rules.source_indices:
+                seen.fields[name].position = (OLD_COLUMN_ROW, self.rules.source_indices[name])
+            else:
+                seen.fields[name].position = (rows.locate(rows.first_rows.get(key, 0)), ordinal)
+        facts = facts.merge(seen)
+        return facts, conform_columns(arrays, stop - start, self._schema(facts))
+
+    def _schema(self, facts: Facts) -> pa.Schema:
+        if (key := outline(facts, facts.count)) != self._resolved[0]:
+            self._resolved = key, self.rules.schema(facts)
+        return self._resolved[1]

@@ -1,0 +1,179 @@
+"""The scheduler's decisions, with no process started."""
+
+import random
+from itertools import pairwise
+
+import pytest
+
+from mapper import Failure
+from mapper.compute.plan import Plan
+from mapper.coordinator.scheduler import (
+    Heartbeat,
+    Interrupt,
+    Policy,
+    Run,
+    Scheduler,
+    Span,
+    SpanLost,
+    TaskEnded,
+    WorkerFree,
+)
+from mapper_workers.protocol import Call, Died, TaskStatus
+
+
+class Chaos:
+    """Workers that finish, stop short, fail and die in any order. Some rows always kill their worker."""
+
+    def __init__(self, seed):
+        self.random = pick = random.Random(seed)
+        grid, self.total = pick.choice([1, 1, 3, 10]), pick.randrange(120)
+        on_error = pick.choice(["raise", "defer", "skip"])
+        self.plan = Plan(
+            grid=grid, on_error=on_error, max_errors=pick.choice([None, 3]), retries=pick.randrange(2)
+        )
+        self.policy = Policy(pick.randint(1, 5), self.plan, pick.choice([None, None, 1, 7]))
+        edges = sorted({0, self.total, *(grid * pick.randrange(self.total // grid + 1) for _ in range(4))})
+        self.done, gaps = [], []
+        for span in map(Span._make, pairwise(edges)):
+            (self.done if pick.random() < 0.3 else gaps).append(span)
+        self.scheduler = Scheduler.over(gaps, self.policy)
+        self.deadly = set(pick.sample(range(self.total), min(self.total, pick.randrange(3))))
+        self.accidents = pick.choice([0, 30])
+        self.running = {}
+
+    def tell(self, event):
+        for instruction in self.scheduler.handle(event):
+            if isinstance(instruction, Run):
+                self.running[instruction.task_id] = instruction
+            else:
+                assert instruction.task_id in self.running
+        self.scheduler.check()
+
+    def calls_of(self, run):
+        sizes = {
+            start: min(self.plan.grid, run.span.stop - start) for start in range(*run.span, self.plan.grid)
+        }
+        return [Call(start, size, size) for start, size in sizes.items()]
+
+    def step(self):
+        pick = self.random
+        if not self.running or pick.random() < 0.4:
+            self.tell(WorkerFree())
+        elif pick.random() < 0.2:
+            self.tell(
+                Heartbeat(
+                    {
+                        key: TaskStatus(pick.choice(self.calls_of(run)), pick.uniform(0, 9), 0, 0)
+                        for key, run in self.running.items()
+                    },
+                    True,
+                )
+            )
+        elif self.accidents and pick.random() < 0.3:
+            self.accidents -= 1
+            self.accident()
+        else:
+            self.work(self.running.pop(pick.choice(list(self.running))))
+
+    def accident(self):
+        pick = self.random
+        if self.done and self.scheduler.done_rows >= self.done[-1].rows and pick.random() < 0.2:
+            self.tell(SpanLost(self.done.pop()))
+            return
+        run = self.running.pop(pick.choice(list(self.running)))
+        call = pick.choice(self.calls_of(run))
+        if self.plan.on_error != "skip" and pick.random() < 0.1:
+            self.end(run, call.position, failure=Failure(call.position, "exception", ""))
+        else:
+            self.tell(
+                Died(
+                    run.task_id,
+                    pick.choice(["crash", "memory", "timeout", "evicted"]),
+                    "",
+                    pick.choice([call, None]),
+                )
+            )
+
+    def work(self, run):
+        calls = self.calls_of(run)
+        calls = calls[: self.random.choice([len(calls), self.random.randint(1, len(calls))])]
+        for call in calls:
+            if call not in run.fatal_calls and self.deadly & set(
+                range(call.position, call.position + call.size)
+            ):
+                self.tell(Died(run.task_id, "crash", "", call))
+                return
+        self.end(
+            run, calls[-1].position + calls[-1].size, skipped=sum(call in run.fatal_calls for call in calls)
+        )
+
+    def end(self, run, reached, **outcome):
+        if reached > run.span.start:
+            self.done.append(Span(run.span.start, reached))
+        self.tell(TaskEnded(run.task_id, reached, self.random.uniform(0, 30), **outcome))
+
+
+@pytest.mark.parametrize("first_seed", range(0, 3000, 1000))
+def test_for_any_order_of_events_ranges_tile_the_input_once_and_the_job_ends(first_seed):
+    completed = 0
+    for seed in range(first_seed, first_seed + 1000):
+        chaos = Chaos(seed)
+        chaos.done, earlier = [], chaos.done
+        for _ in range(5000):
+            if chaos.scheduler.is_over:
+                break
+            chaos.step()
+        scheduler, grid = chaos.scheduler, chaos.plan.grid
+        assert scheduler.is_over, seed
+        rows = [row for span in earlier + chaos.done for row in range(*span)]
+        rows += [
+            row
+            for failure in scheduler.failures
+            for row in range(failure.row, min(failure.row + grid, chaos.total))
+        ]
+        assert len(rows) == len(set(rows)), seed
+        if scheduler.is_halted:
+            assert scheduler.failures or scheduler.has_too_many_errors, seed
+        else:
+            assert sorted(rows) == list(range(chaos.total)), seed
+            completed += 1
+    assert completed > 400
+
+
+def start(scheduler):
+    [run] = scheduler.handle(WorkerFree())
+    return run
+
+
+def test_automatic_shards_follow_the_measured_pace():
+    scheduler = Scheduler.over([Span(0, 10**6)], Policy(workers=2, plan=Plan()))
+    scheduler.handle(TaskEnded(start(scheduler).task_id, reached=2000, seconds=20))
+    assert start(scheduler).span == Span(2000, 3000)
+
+
+def test_a_straggler_is_split_only_when_a_worker_would_otherwise_idle():
+    scheduler = Scheduler.over([Span(0, 100)], Policy(workers=2, plan=Plan()))
+    slow = start(scheduler)
+    statuses = {slow.task_id: TaskStatus(Call(5, 1, 1), 5.0, 0, 0)}
+    assert scheduler.handle(Heartbeat(statuses, True)) == []
+    while scheduler.wants_worker:
+        quick = start(scheduler)
+        scheduler.handle(TaskEnded(quick.task_id, quick.span.stop, 0.01))
+    assert scheduler.handle(Heartbeat(statuses, False)) == []
+    assert scheduler.handle(Heartbeat(statuses, True)) == [Interrupt(slow.task_id)]
+    scheduler.handle(TaskEnded(slow.task_id, 5, 5.0))
+    first, second = start(scheduler).span, start(scheduler).span
+    assert (first.start, first.stop) == (5, second.start)
+
+
+def test_an_eviction_blames_no_row_and_lowers_the_number_of_workers_for_a_while():
+    scheduler = Scheduler.over([Span(0, 100)], Policy(workers=2, plan=Plan(), shard_size=1))
+    first, second = start(scheduler), start(scheduler)
+    scheduler.handle(Died(second.task_id, "evicted", "", None))
+    assert (scheduler.wants_worker, scheduler.failures) == (False, [])
+    scheduler.handle(TaskEnded(first.task_id, 1))
+    again = start(scheduler)
+    assert (again.span, scheduler.wants_worker) == (second.span, False)
+    scheduler.handle(TaskEnded(again.task_id, 2))
+    start(scheduler)
+    assert scheduler.wants_worker

@@ -1,0 +1,129 @@
+"""The caller's handle on template processes, shared by all jobs of a pool."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .limits import usable_cpus
+from .shipping.origins import is_site_folder
+from .template import python_command
+
+TEMPLATE_EXIT_SECONDS = 3.0
+
+_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS")
+_RUST_THREADS = ("RAYON_NUM_THREADS", "POLARS_MAX_THREADS")
+
+
+class Template:
+    def __init__(self, environment: Mapping[str, str], path: list[str], is_shielded: bool) -> None:
+        self.has_threads = False
+        self.is_lost = False
+        self.users = 0
+        self.learned_modules: set[str] = set()
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                python_command("template", (theirs.fileno(), os.getpid(), is_shielded), path),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C then reaches the caller alone, which winds its workers down in order.
+                start_new_session=True,
+            )
+
+    def is_alive(self) -> bool:
+        return not self.is_lost and self._process.poll() is None
+
+    def request_worker(self, fds: Sequence[int]) -> None:
+        """If the template is dead, the status channel among `fds` will show that by closing."""
+        with contextlib.suppress(OSError):
+            socket.send_fds(self._control, [b"w"], fds)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        self._control.close()
+        self._process.terminate()
+        try:
+            self._process.wait(TEMPLATE_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+class Launcher:
+    """Lends jobs a template that matches the caller's present environment, path and working folder."""
+
+    def __init__(
+        self, workers: int, default_environment: Mapping[str, str], *, is_shielded: bool = False
+    ) -> None:
+        """`is_shielded` is for a caller that kills its children as it exits."""
+        self._is_shielded = is_shielded
+        self._workers = workers
+        self._default_environment = default_environment
+        self._lock = threading.Lock()
+        self._templates: list[Template] = []
+        self._conditions: object = None
+        self._owner_pid = os.getpid()
+        self.is_closed = False
+
+    def acquire(self, extra_path: Sequence[str] = ()) -> Template:
+        environment = {**self._default_environment, **self._thread_limits(), **os.environ}
+        path = list(dict.fromkeys([*extra_path, *map(str, sys.path)]))
+        conditions = (environment, path, os.getcwd(), _umask(), _install_times(path))
+        with self._lock:
+            if self.is_closed:
+                raise RuntimeError("the pool is closed")
+            newest = self._templates[-1] if self._templates else None
+            if not newest or conditions != self._conditions or newest.has_threads or not newest.is_alive():
+                newest = Template(environment, path, self._is_shielded)
+                self._templates.append(newest)
+                self._conditions = conditions
+                self._close_outdated()
+            newest.users += 1
+            return newest
+
+    def release(self, template: Template) -> None:
+        with self._lock:
+            template.users -= 1
+            self._close_outdated()
+
+    def close(self) -> None:
+        if os.getpid() != self._owner_pid:
+            return  # A fork of the caller is exiting; the templates still serve the caller.
+        with self._lock:
+            self.is_closed = True
+            while self._templates:
+                self._templates.pop().close()
+
+    def _close_outdated(self) -> None:
+        for template in self._templates[:-1]:
+            if not template.users:
+                self._templates.remove(template)
+                template.close()
+
+    def _thread_limits(self) -> dict[str, str]:
+        share = str(max(1, usable_cpus() // self._workers))
+        # BLAS libraries follow OMP_NUM_THREADS, but only while their own variable is unset.
+        blas = () if "OMP_NUM_THREADS" in os.environ else _BLAS_THREADS
+        return dict.fromkeys(("OMP_NUM_THREADS", *blas, *_RUST_THREADS), share)
+
+
+def _umask() -> str:
+    """Read without `os.umask`, which would change it for a moment under the caller's other threads."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/self/status").read_text(errors="replace").partition("Umask:")[2][:6]
+    return ""
+
+
+def _install_times(path: list[str]) -> list[int]:
+    """Changes when a package is installed, after which a template's imports are out of date."""
+    return [os.stat(entry).st_mtime_ns for entry in path if is_site_folder(entry) and os.path.exists(entry)]

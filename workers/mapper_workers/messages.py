@@ -1,0 +1,80 @@
+"""What a supervisor, a template and a worker say to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .exceptions import PackedError
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """What the workers of one job load, and the limits that they run under."""
+
+    start_method: str
+    preload: tuple[str, ...]
+    preload_once_used: tuple[str, ...] = ()
+    """Slow imports that only some jobs need: the template takes them up once a worker has."""
+    payload_path: str | None = None
+    """Without a payload no code of the user's runs, and a worker serves any number of tasks."""
+    prepare: str | None = None
+    """`module:function`, which turns the payload into what tasks get. It counts as the worker's start."""
+    module_roots: Mapping[str, str] = field(default_factory=dict)
+    """The folders to import some top-level names from, wherever the payload had them."""
+    log_levels: Mapping[str, int] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    rank_environments: Sequence[dict[str, str]] = ()
+    import_path: tuple[str, ...] = ()
+    working_folder: str | None = None
+    memory_limit_bytes: int | None = None
+    timeout_seconds: float | None = None
+    min_life_seconds: float = 0.0
+    """A worker younger than this takes another task."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """To the template, beside the new worker's file descriptors."""
+
+    preload: tuple[str, ...]
+    start_method: str
+
+
+@dataclass(frozen=True)
+class Launched:
+    pid: int
+    forked: bool
+
+
+@dataclass(frozen=True)
+class Exited:
+    exit_code: int
+    """Negative for a signal."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: WorkerSpec
+    rank: int
+    memory_share_bytes: int
+
+
+@dataclass(frozen=True)
+class Ready:
+    pass
+
+
+@dataclass(frozen=True)
+class Done:
+    result: Any
+    warmup_seconds: float
+    has_grown: bool
+    imported: tuple[str, ...]
+    """Those of `WorkerSpec.preload_once_used` that the worker has imported."""
+
+
+@dataclass(frozen=True)
+class Broke:
+    error: PackedError

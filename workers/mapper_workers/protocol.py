@@ -1,0 +1,117 @@
+"""What a task, an executor and the code that drives them say to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from .exceptions import PackedError
+
+DeathKind = Literal["crash", "timeout", "memory", "evicted"]
+
+# The cell is a few integers in shared memory. Each slot has one writer, so it needs no lock that a
+# dead worker could hold, and it can still be read after a segfault.
+POSITION, EXTENT, COUNT, ATTEMPT, ITEMS_WRITTEN, BYTES_WRITTEN, STOP_WANTED = range(7)
+CELL_BYTES = 7 * 8
+BETWEEN_CALLS = -1
+
+
+class Call(NamedTuple):
+    """One call of the user's code: on `size` items, from `position` to just before `position + extent`."""
+
+    position: int
+    extent: int
+    size: int
+
+
+def clear_cell(cell: memoryview) -> None:
+    for slot in range(len(cell)):
+        cell[slot] = 0
+    cell[POSITION] = BETWEEN_CALLS
+
+
+def call_in(cell: memoryview) -> Call | None:
+    position = cell[POSITION]
+    return None if position == BETWEEN_CALLS else Call(position, cell[EXTENT], cell[COUNT])
+
+
+@dataclass
+class Context:
+    """What a task gets from the process that runs it."""
+
+    payload: Any
+    rank: int
+    cell: memoryview
+    should_stop: Callable[[], bool]
+    """To be asked between calls, many times a second. True means: return what is done so far."""
+    pack_error: Callable[[BaseException], PackedError]
+    warmup_seconds: float = 0.0
+    """Set by the task: time that went on lazy set-up, which a new worker would spend again."""
+
+
+class Task(Protocol):
+    def run(self, context: Context) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Finished:
+    task_id: int
+    result: Any
+
+
+@dataclass(frozen=True)
+class Raised:
+    task_id: int
+    error: PackedError
+
+
+@dataclass(frozen=True)
+class Died:
+    """The worker is gone. `"evicted"` means that it was killed to make room for the others."""
+
+    task_id: int
+    kind: DeathKind
+    message: str
+    call: Call | None
+    stack: str = ""
+
+
+@dataclass(frozen=True)
+class StartFailed:
+    task_id: int
+    message: str
+    error: PackedError | None = None
+
+
+Event = Finished | Raised | Died | StartFailed
+
+
+class TaskStatus(NamedTuple):
+    call: Call | None
+    seconds: float
+    items_written: int
+    bytes_written: int
+
+
+class Executor(Protocol):
+    """Runs the tasks of one job, for one thread. Every submitted task ends in exactly one event."""
+
+    def reserve(self, *, fresh: bool) -> bool:
+        """Claim a worker for the next `submit`, if one is free. `fresh` rules out one that has served."""
+
+    def submit(self, task_id: int, task: Task) -> None: ...
+
+    def wait(self, seconds: float) -> list[Event]: ...
+
+    def interrupt(self, task_id: int) -> None:
+        """Ask a task to return what it has done."""
+
+    def statuses(self) -> dict[int, TaskStatus]: ...
+
+    def has_spare_worker(self) -> bool: ...
+
+    def memory_bytes(self) -> int: ...
+
+    def close(self) -> None:
+        """Kill what still runs, and wait until it is gone."""

@@ -1,0 +1,235 @@
+"""Hash a payload by what it means: not by comments, line numbers, file paths, addresses or set order."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import marshal
+import pickle
+import sys
+from collections.abc import Iterable, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+import xxhash
+
+from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
+from .disk import follow_imports
+from .origins import OWN_PACKAGES, is_users_module, version_of
+from .reductions import special_reduction
+
+MAX_NAMED_PARTS = 500
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(Ellipsis)})
+_MARSHAL_WITHOUT_SHARING = 2
+_CODE_ATTRIBUTES = (
+    *("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
+    *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_exceptiontable"),
+)
+_MEANINGFUL_CODE_FLAGS = 0x04 | 0x08 | 0x20 | 0x80 | 0x200  # *args, **kwargs and the kinds of generator.
+_COMPILED_TYPE_FLAG = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_CLASS_BOOKKEEPING = {
+    *("__module__", "__qualname__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"),
+    *("_abc_impl", "__signature__", "_value2member_map_", "_hashable_values_"),
+    # pydantic derives these from the rest of the class, and puts addresses in them.
+    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    *("__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__pydantic_decorators__"),
+}
+
+
+class Unhashable(Exception):
+    def __init__(self, trail: list[str], reason: str) -> None:
+        super().__init__(f"{' -> '.join(trail)}: {reason}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Digest:
+    whole: str
+    parts: dict[str, str]
+    """Short digests of named values and packages, to tell a user which of them changed."""
+
+
+Aliases = Mapping[str, tuple[str, str]]
+"""For names that this project defines: the module and name to hash instead."""
+
+
+def digest(values: dict[str, Any], aliases: Aliases) -> Digest:
+    """Raises `Unhashable`, naming the value, where the same input would not give the same digest."""
+    hasher = _Hasher(aliases)
+    first = hasher.digest(values)
+    if hasher.ran_foreign_code and (second := _Hasher(aliases).digest(values)).whole != first.whole:
+        unstable = [name for name, part in first.parts.items() if second.parts.get(name) != part]
+        raise Unhashable(unstable[:1], "it pickles differently every time")
+    return first
+
+
+def _hash(*pieces: Any) -> bytes:
+    hasher = xxhash.xxh3_128()
+    for piece in pieces:
+        data = memoryview(piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece)
+        hasher.update(data.nbytes.to_bytes(8, "little"))
+        hasher.update(data)
+    return hasher.digest()
+
+
+class _Hasher:
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self.ran_foreign_code = False
+        self._parts: dict[str, bytes] = {}
+        self._trail: list[str] = []
+        self._open: dict[int, int] = {}
+        # Holds on to each object: a temporary's address would otherwise be used again.
+        self._done: dict[int, tuple[bytes, Any]] = {}
+        self._imported_names: set[str] = set()
+        self._versions: dict[str, str] = {}
+
+    def digest(self, values: dict[str, Any]) -> Digest:
+        try:
+            body = self._named(values)
+        except RecursionError:
+            raise Unhashable(self._trail[:4], "it is nested too deeply") from None
+        on_disk = follow_imports(self._imported_names)
+        sources = self._named({f"module {name}": part for name, part in on_disk.digests.items()})
+        packages = sorted({name.partition(".")[0] for name in on_disk.installed})
+        whole = _hash(body, sources, *map(self._by_name, packages))
+        parts = list(self._parts.items())[-MAX_NAMED_PARTS:]
+        return Digest(whole.hex(), {name: part.hex()[:8] for name, part in parts})
+
+    def _named(self, values: dict[str, Any], prefix: str = "") -> bytes:
+        pieces: list[Any] = []
+        for name in sorted(values):
+            self._trail.append(prefix + name)
+            part = self._visit(values[name])
+            self._trail.pop()
+            self._parts[prefix + name] = _hash(self._parts.get(prefix + name, b""), part)
+            pieces += [name, part]
+        return _hash(*pieces)
+
+    def _visit(self, obj: Any) -> bytes:
+        kind = type(obj)
+        if kind in (bytes, bytearray):
+            return _hash(kind.__name__, obj)
+        if kind is pickle.PickleBuffer:
+            return _hash("buffer", obj.raw())
+        if kind in _ATOMS:
+            return _hash(marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING))
+        if id(obj) in self._done:
+            return self._done[id(obj)][0]
+        if id(obj) in self._open:
+            return _hash("cycle", str(len(self._open) - self._open[id(obj)]))
+        self._open[id(obj)] = len(self._open)
+        result = self._visit_new(obj)
+        del self._open[id(obj)]
+        self._done[id(obj)] = (result, obj)
+        return result
+
+    def _all(self, label: str, items: Iterable[Any]) -> bytes:
+        items = list(items)
+        if _ATOMS.issuperset(map(type, items)):  # A vocabulary of a million words, in one step.
+            return _hash(label, "flat", marshal.dumps(items, _MARSHAL_WITHOUT_SHARING))
+        return _hash(label, *map(self._visit, items))
+
+    def _visit_new(self, obj: Any) -> bytes:
+        kind = type(obj)
+        if kind in (list, tuple):
+            return self._all(kind.__name__, obj)
+        if kind is dict:
+            return _hash("dict", self._all("keys", obj), self._all("values", obj.values()))
+        if isinstance(obj, set | frozenset):
+            members = sorted(map(self._visit, obj))
+            return _hash("set", self._visit(kind), self._visit(getattr(obj, "__dict__", None)), *members)
+        if isinstance(obj, CodeType):
+            flags = obj.co_flags & _MEANINGFUL_CODE_FLAGS
+            return self._all(
+                "code", [flags, _constants(obj), *(getattr(obj, n, 0) for n in _CODE_ATTRIBUTES)]
+            )
+        if isinstance(obj, FunctionType | type) and ships_by_name(obj):
+            return self._by_name(obj.__module__, obj.__qualname__)
+        if isinstance(obj, FunctionType) and not special_reduction(obj):
+            return self._function(obj)
+        if isinstance(obj, type):
+            return self._class(obj)
+        if isinstance(obj, ModuleType):
+            return self._visit_new(whole_module(obj)) if is_users_module(obj) else self._by_name(obj.__name__)
+        if isinstance(obj, ModulePart):
+            return _hash("module", self._named(obj.attributes, f"{obj.module.__name__}."))
+        if isinstance(obj, InstalledModule):
+            return _hash(self._by_name(obj.name), self._named(obj.attributes, f"{obj.name}."))
+        return self._tensor(obj) or self._reduced(obj)
+
+    def _by_name(self, module_name: str, name: str = "") -> bytes:
+        owner, dot, member = name.partition(".")
+        if owner in self._aliases and module_name.partition(".")[0] in OWN_PACKAGES:
+            module_name, owner = self._aliases[owner]
+            return _hash("installed", module_name, owner + dot + member, "")
+        if module_name not in self._versions:
+            version = self._versions[module_name] = version_of(module_name)
+            if version:
+                self._parts[f"package {module_name.partition('.')[0]}"] = _hash(version)
+        return _hash("installed", module_name, name, self._versions[module_name])
+
+    def _function(self, function: FunctionType) -> bytes:
+        captured = capture(function)
+        self._imported_names.update(captured.imported_names)
+        is_library_code = captured.home is not None and not is_users_module(captured.home)
+        keyword_defaults = sorted((function.__kwdefaults__ or {}).items())
+        return _hash(
+            self._all("function", [function.__name__, function.__code__, function.__defaults__]),
+            self._all("extras", [keyword_defaults, vars(function), captured.imported_parts]),
+            self._visit(captured.home if is_library_code else None),
+            self._named(captured.globals),
+            self._named(captured.cells),
+        )
+
+    def _class(self, cls: type) -> bytes:
+        if cls.__flags__ & _COMPILED_TYPE_FLAG:
+            return self._by_name(cls.__module__, cls.__qualname__)
+        attributes = {name: value for name, value in vars(cls).items() if name not in _CLASS_BOOKKEEPING}
+        if not attributes.get("__annotations__"):
+            attributes.pop("__annotations__", None)  # Made on first use.
+        if dataclasses.is_dataclass(cls) and str(cls.__doc__).startswith(f"{cls.__name__}("):
+            del attributes["__doc__"]  # Generated, from the repr of the defaults.
+        members = [(one.name, one.value) for one in cls] if isinstance(cls, enum.EnumMeta) else []  # type: ignore[var-annotated]
+        head = self._all("class", [cls.__name__, type(cls), cls.__bases__, members])
+        return _hash(head, self._named(attributes, f"{cls.__name__}."))
+
+    def _tensor(self, obj: Any) -> bytes | None:
+        """A torch tensor's pickle holds the address of its storage."""
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(obj, torch.Tensor) or obj.is_meta:
+            return None
+        dense = obj.detach().cpu()
+        dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
+        data = dense.resolve_conj().resolve_neg().contiguous().reshape(-1).view(torch.uint8).numpy()
+        traits = [type(obj), str(obj.dtype), str(obj.layout), tuple(obj.shape), vars(obj)]
+        return _hash(self._all("tensor", traits), data)
+
+    def _reduced(self, obj: Any) -> bytes:
+        reduction: Any = special_reduction(obj)
+        if reduction is None:
+            self.ran_foreign_code = True
+            reducer = cloudpickle.Pickler.dispatch_table.get(type(obj))
+            try:
+                reduction = reducer(obj) if reducer else obj.__reduce_ex__(5)
+            except RecursionError:
+                raise
+            except Exception as error:
+                raise Unhashable(self._trail, f"{type(error).__name__}: {error}") from error
+        if isinstance(reduction, str):
+            module_name = getattr(obj, "__module__", None) or type(obj).__module__
+            wrapped = getattr(obj, "__wrapped__", None) if not ships_by_name(obj) else None
+            return _hash(self._by_name(module_name, reduction), self._visit(wrapped))
+        builder, arguments, state, items, pairs = (*reduction, None, None, None)[:5]
+        if type(state) is dict and state.keys() == getattr(obj, "__dict__", {}).keys():
+            # The order of an object's attributes means nothing.
+            state = dict(sorted(state.items(), key=lambda item: str(item[0])))
+        return self._all("object", [builder, arguments, state, list(items or ()), list(pairs or ())])
+
+
+def _constants(code: CodeType) -> tuple[Any, ...]:
+    if "__firstlineno__" not in code.co_names:
+        return code.co_consts
+    # From Python 3.13 a class body stores its own line number.
+    return tuple(None if one == code.co_firstlineno else one for one in code.co_consts)

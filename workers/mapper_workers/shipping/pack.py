@@ -1,0 +1,187 @@
+"""Pickle a payload with the user's own code by value, so that no edit on disk can change what runs."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import linecache
+import marshal
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from .. import stored
+from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
+from .disk import follow_imports
+from .origins import OWN_PACKAGES, is_users_module
+from .reductions import special_reduction
+
+_FUNCTION_ATTRIBUTES = (
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+    *("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"),
+)
+_GENERATORS = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomState"), ("torch", "Generator")}
+
+# cloudpickle keeps its list of modules to send by value in a global.
+_registry_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Shipment:
+    chunks: tuple[bytes, ...]
+    """The contents of the file that `unpack` reads."""
+    installed_modules: tuple[str, ...]
+    users_packages: tuple[str, ...]
+    """The top-level names of the user's modules that a worker may need from disk."""
+    classes: tuple[type, ...]
+    """Those sent by value, in the order that the worker has them."""
+    copies_generator: bool
+
+
+def pack(payload: object) -> Shipment:
+    called_at_ns = time.time_ns()
+    body = io.BytesIO()
+    pickler = _Pickler(body)
+    with _registry_lock:
+        pickler.dump(payload)
+        classes = tuple(pickler.classes)
+        pickler.dump(classes)
+    on_disk = follow_imports(pickler.imported_names)
+    notes = {"digests": on_disk.digests, "called_at_ns": called_at_ns, "sources": pickler.sources}
+    # Of what the user's files import, only what the caller has loaded: the rest may never be needed.
+    installed = pickler.installed | {
+        name for name in on_disk.installed if name in pickler.imported_names or name in sys.modules
+    }
+    users = {name.partition(".")[0] for name in (*pickler.users_modules, *on_disk.digests)} - {"__main__"}
+    return Shipment(
+        (pickle.dumps(notes), body.getvalue()),
+        tuple(sorted(installed)),
+        tuple(sorted(users)),
+        classes,
+        pickler.copies_generator,
+    )
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, protocol=5)
+        self.installed: set[str] = set()
+        self.users_modules: set[str] = set()
+        self.imported_names: set[str] = set()
+        self.classes: list[type] = []
+        self.sources: dict[str, list[str]] = {}
+        self.copies_generator = False
+        self._namespaces: dict[int, dict[str, Any]] = {}
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type | FunctionType) and (package := _exporter_of(obj)):
+            self._note_module_of(obj)
+            return stored.module_attribute, (package, obj.__name__)
+        if isinstance(obj, type):
+            return self._reduce_class(obj)
+        if reduction := special_reduction(obj):
+            return reduction
+        if isinstance(obj, FunctionType):
+            return self._reduce_function(obj)
+        if isinstance(obj, CodeType):
+            return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name.
+        if isinstance(obj, ModuleType):
+            obj = whole_module(obj) if is_users_module(obj) else InstalledModule(obj.__name__)
+        if isinstance(obj, InstalledModule):
+            self.installed.update((obj.name, *obj.submodules))
+            return (
+                stored.installed_module,
+                (obj.name, obj.submodules),
+                obj.attributes,
+                None,
+                None,
+                stored.fill_module,
+            )
+        if isinstance(obj, ModulePart):
+            self.users_modules.add(obj.module.__name__)
+            arguments = (obj.module.__name__, _location_of(obj.module))
+            return stored.users_module, arguments, obj.attributes, None, None, stored.fill_module
+        kind = type(obj)
+        self.copies_generator |= (str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS
+        if callable(obj) or _exporter_of(kind):  # Compiled functions pickle by name.
+            self._note_module_of(obj)
+        return NotImplemented
+
+    def _note_module_of(self, obj: Any) -> None:
+        name = getattr(obj, "__module__", None)
+        if isinstance(name, str) and name in sys.modules and not is_users_module(sys.modules[name]):
+            self.installed.add(name)
+
+    def _reduce_class(self, cls: type) -> Any:
+        self._note_module_of(cls)
+        if ships_by_name(cls):
+            return NotImplemented
+        with _by_value(sys.modules.get(cls.__module__)):
+            reduction = super().reducer_override(cls)
+        if reduction is not NotImplemented:
+            self.classes.append(cls)
+        return reduction
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        if ships_by_name(function):
+            self._note_module_of(function)
+            return NotImplemented
+        captured = capture(function)
+        self.imported_names.update(captured.imported_names)
+        self._note_source(function.__code__.co_filename)
+        home: Any = captured.home
+        if home is None:
+            names = {key: function.__globals__.get(key) for key in ("__name__", "__package__")}
+            home = self._namespaces.setdefault(id(function.__globals__), names)
+        elif is_users_module(home):
+            home = ModulePart(home, {})
+        state = {
+            "globals": captured.globals,
+            "imports": captured.imported_parts,
+            "attributes": {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES},
+        }
+        arguments = (function.__code__, home, tuple(captured.cells.values()))
+        return stored.new_function, arguments, state, None, None, stored.fill_function
+
+    def _note_source(self, filename: str) -> None:
+        """A notebook's cells are in no file, and a worker's tracebacks should still show their lines."""
+        if filename in linecache.cache and filename not in self.sources and not os.path.exists(filename):
+            self.sources[filename] = linecache.getlines(filename)
+
+
+def _exporter_of(definition: Any) -> str | None:
+    """What this project exports goes by its public name, which no move of the source changes."""
+    package = str(definition.__module__).partition(".")[0]
+    is_exported = package in OWN_PACKAGES and definition.__qualname__ in getattr(
+        sys.modules[package], "__all__", ()
+    )
+    return package if is_exported else None
+
+
+def _location_of(module: ModuleType) -> dict[str, Any]:
+    attributes = vars(module)
+    location = {key: attributes[key] for key in ("__file__", "__package__") if attributes.get(key)}
+    if "__path__" in attributes:
+        location["__path__"] = list(attributes["__path__"])
+    return location
+
+
+@contextlib.contextmanager
+def _by_value(module: ModuleType | None) -> Iterator[None]:
+    is_registered = module and module.__name__ in cloudpickle.list_registry_pickle_by_value()
+    if module is None or is_registered or not is_users_module(module):
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)

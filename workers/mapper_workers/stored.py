@@ -1,0 +1,115 @@
+"""The steps that rebuild a shipment in a worker.
+
+Stored functions name them in their pickles, so this module's name, and theirs and their signatures, are part
+of the format.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+
+def users_module(name: str, location: dict[str, Any]) -> ModuleType:
+    """The worker's copy of one of the user's modules. It starts empty, and gains what is shipped."""
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        location = _relocated(name, location)
+        vars(module).update(location)
+        if "__file__" in location:
+            vars(module)["__getattr__"] = _fall_back_on_disk(name, location)
+    return sys.modules[name]
+
+
+def _guard() -> Any:
+    """The `ImportGuard`, which a worker puts in place before it loads anything."""
+    return next(finder for finder in sys.meta_path if getattr(finder, "is_import_guard", False))
+
+
+def _relocated(name: str, location: dict[str, Any]) -> dict[str, Any]:
+    """Where a module's files are on this machine."""
+    if (root := _guard().roots.get(name.partition(".")[0])) is None:
+        return location
+    base = os.path.join(root, *name.split("."))
+    file = os.path.join(base, "__init__.py") if "__path__" in location else f"{base}.py"
+    moved = {"__file__": file, "__path__": [base]}
+    return {key: moved.get(key, value) for key, value in location.items()}
+
+
+def _fall_back_on_disk(name: str, location: dict[str, Any]) -> Callable[[str], Any]:
+    """Serves attributes that were not shipped, which a module imported from disk may ask for."""
+    loaded: list[ModuleType] = []
+
+    def get_attribute(attribute: str) -> Any:
+        if not loaded and not attribute.startswith("__"):
+            parent = sys.modules.get(name.rpartition(".")[0])
+            spec = _guard().find_spec(name, getattr(parent, "__path__", None))
+            if spec and spec.loader and spec.origin == location["__file__"]:
+                loaded.append(importlib.util.module_from_spec(spec))
+                spec.loader.exec_module(loaded[0])
+        if loaded and hasattr(loaded[0], attribute):
+            return getattr(loaded[0], attribute)
+        raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
+
+    return get_attribute
+
+
+def fill_module(module: ModuleType, attributes: dict[str, Any]) -> None:
+    vars(module).update(attributes)
+
+
+def installed_module(name: str, submodules: tuple[str, ...]) -> ModuleType:
+    for one in (name, *submodules):
+        if one not in sys.modules:
+            importlib.import_module(one)
+    return sys.modules[name]
+
+
+def module_attribute(module_name: str, name: str) -> Any:
+    return getattr(importlib.import_module(module_name), name)
+
+
+def new_function(code: CodeType, home: ModuleType | dict[str, Any], cells: tuple[CellType, ...]) -> Any:
+    namespace = home if isinstance(home, dict) else vars(home)
+    namespace.setdefault("__builtins__", builtins)
+    return FunctionType(code, namespace, closure=cells)
+
+
+def fill_function(function: FunctionType, state: dict[str, Any]) -> None:
+    function.__globals__.update(state["globals"])
+    for name, value in state["attributes"].items():
+        setattr(function, name, value)
+
+
+def new_cell() -> CellType:
+    return CellType()
+
+
+def fill_cell(cell: CellType, state: tuple[Any]) -> None:
+    (cell.cell_contents,) = state
+
+
+def cached_function(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def dispatcher(default: Callable[..., Any]) -> Any:
+    return functools.singledispatch(default)
+
+
+def fill_dispatcher(function: Any, registry: dict[type, Callable[..., Any]]) -> None:
+    for kind, implementation in registry.items():
+        function.register(kind, implementation)
+
+
+def cached_property(function: Callable[..., Any], name: str | None) -> Any:
+    descriptor = functools.cached_property(function)
+    descriptor.attrname = name
+    return descriptor
