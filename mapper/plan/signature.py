@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from mapper_workers.shipping.annotations import SIGNATURE_OPTIONS
+
 from ..compute.plan import Plan
 from ..errors import FunctionError
 
@@ -55,7 +57,7 @@ def check_signature(payload: Payload, plan: Plan) -> None:
 
 def _check_binds(name: str, fn: Any, arguments: list[str], kwargs: dict[str, Any]) -> None:
     try:
-        signature = inspect.signature(fn, follow_wrapped=False)
+        signature = inspect.signature(fn, follow_wrapped=False, **SIGNATURE_OPTIONS)
     except (TypeError, ValueError):
         return
     try:

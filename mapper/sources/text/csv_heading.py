@@ -47,7 +47,8 @@ class _Sampled:
 
 
 def _sample(file: TextFile, dialect: Dialect) -> list[_Sampled]:
-    filler = re.compile(re.escape(dialect.delimiter) + r'|"\s*"(?!")' * dialect.has_quotes)
+    mark, space = re.escape(dialect.delimiter), " " * dialect.skips_spaces
+    filler = re.compile(mark + rf'|(?<![^{space}{mark}])"\s*"(?!")' * dialect.has_quotes)
     records = (
         record for block in dialect.records(file, SAMPLE_BLOCK_CHARS) for record in zip(*block, strict=True)
     )

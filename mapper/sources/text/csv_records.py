@@ -68,7 +68,7 @@ class Dialect:
         if self.skips_spaces:
             mark, cell, _ = self._cell()
             padded = re.compile(rf" *({cell}(?:{mark}|[\r\n]+))")
-            texts = [padded.sub(r"\1", text) if text.strip() else text for text in texts]
+            texts = [padded.sub(r"\1", text).rstrip("\r\n") + "\n" for text in texts]
         text, others = "".join(texts), {}
         # Arrow takes only an ASCII delimiter, and loses its place after a NUL.
         unused = (char for char in map(chr, (*range(1, 9), *range(14, 32))) if char not in text)

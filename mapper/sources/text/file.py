@@ -6,7 +6,9 @@ import bz2
 import codecs
 import gzip
 import itertools
+import json
 import lzma
+import math
 import re
 import sys
 import zipfile
@@ -14,7 +16,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-import chardet
+import charset_normalizer
 import filetype
 import pyarrow as pa
 
@@ -29,8 +31,7 @@ else:
 
 MAX_RECORD_CHARS = 128 << 20
 BLOCK_BYTES = 64 << 10
-UNNAMED_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-"""Those that need no `encoding=`. Given more to choose from, a detector misreads short Western files."""
+_HIGH_BYTES = bytes(range(128, 256))
 _MOJIBAKE = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|^\xef\xbb\xbf")
 """Another script, or UTF-8. Windows-1252 would turn these into letters without complaint."""
 _DAMAGE = (
@@ -65,6 +66,21 @@ _UNPACKERS: dict[str | None, Callable[[IO[bytes]], Any]] = {
 }
 
 
+def _encoding_of(blocks: Iterator[bytes]) -> str:
+    """Unicode or Windows-1252. Given a free choice, detectors misread short files, even valid UTF-8."""
+    head = next(blocks, b"")
+    if (marked := json.detect_encoding(head)) != "utf-8":
+        return marked
+    if head.count(0) > len(head) / 8:
+        sample, candidates = head, ["utf_16_le", "utf_16_be"]
+    else:
+        # ASCII says nothing, and a block may end in mid-character.
+        sample = next(itertools.filterfalse(bytes.isascii, itertools.chain([head], blocks)), b"")
+        sample, candidates = (sample + next(blocks, b"\n")).rstrip(_HIGH_BYTES), ["utf_8", "cp1252"]
+    fitting = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=candidates)
+    return max(fitting, key=lambda one: "utf_8" in one.could_be_from_charset).encoding if fitting else "utf-8"
+
+
 class StartOver(Exception):
     """A reader has learnt something that changes how it reads the file from the top."""
 
@@ -75,19 +91,10 @@ class TextFile:
         self.bytes_read = 0
         self.warnings: list[str] = []
         """Kept with the conversion, so that every load gives them."""
-        # Plain ASCII says nothing, so the detector gets the first block that is anything else.
-        blocks = () if encoding else self._blocks()
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-        found = chardet.detect(sample, include_encodings=UNNAMED_ENCODINGS, no_match_encoding="utf-8")[
-            "encoding"
-        ]
-        self._encoding = codecs.lookup(encoding or found or "utf-8").name.replace("ascii", "utf-8")
+        self._encoding = codecs.lookup(encoding or _encoding_of(self._blocks())).name
         self._is_guess = not encoding and self._encoding == "cp1252"
         if self._is_guess:
-            word = next(word for word in re.split(rb"[\s,;|]", sample) if not word.isascii()).decode("cp1252")
-            self.warn(
-                f"it is not UTF-8, and was read as Windows-1252, as in {word!r:.40}. If not so, pass encoding=."
-            )
+            self.warn("it is not UTF-8, and was read as Windows-1252. If that is wrong, pass encoding=.")
 
     def warn(self, text: str) -> None:
         self.warnings.append(f"{self.path}: {text}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import enum
 import marshal
 import pickle
@@ -14,6 +15,7 @@ from typing import Any
 import cloudpickle
 import xxhash
 
+from .annotations import with_plain_annotations
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .disk import follow_imports
 from .origins import OWN_PACKAGES, is_users_module, version_of
@@ -24,10 +26,11 @@ MAX_NAMED_PARTS = 500
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(Ellipsis)})
 _MARSHAL_WITHOUT_SHARING = 2
 _CODE_ATTRIBUTES = (
-    *("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
+    *("co_names", "co_varnames", "co_freevars", "co_cellvars"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_exceptiontable"),
 )
 _MEANINGFUL_CODE_FLAGS = 0x04 | 0x08 | 0x20 | 0x80 | 0x200  # *args, **kwargs and the kinds of generator.
+_STORE_LINE = ("STORE_NAME", "__firstlineno__")
 _COMPILED_TYPE_FLAG = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _CLASS_BOOKKEEPING = {
     *("__module__", "__qualname__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"),
@@ -143,7 +146,7 @@ class _Hasher:
         if isinstance(obj, CodeType):
             flags = obj.co_flags & _MEANINGFUL_CODE_FLAGS
             return self._all(
-                "code", [flags, _constants(obj), *(getattr(obj, n, 0) for n in _CODE_ATTRIBUTES)]
+                "code", [flags, *_steps(obj), *(getattr(obj, name, 0) for name in _CODE_ATTRIBUTES)]
             )
         if isinstance(obj, FunctionType | type) and ships_by_name(obj):
             return self._by_name(obj.__module__, obj.__qualname__)
@@ -187,6 +190,7 @@ class _Hasher:
         if cls.__flags__ & _COMPILED_TYPE_FLAG:
             return self._by_name(cls.__module__, cls.__qualname__)
         attributes = {name: value for name, value in vars(cls).items() if name not in _CLASS_BOOKKEEPING}
+        attributes = with_plain_annotations(cls, attributes)
         if not attributes.get("__annotations__"):
             attributes.pop("__annotations__", None)  # Made on first use.
         if dataclasses.is_dataclass(cls) and str(cls.__doc__).startswith(f"{cls.__name__}("):
@@ -228,8 +232,13 @@ class _Hasher:
         return self._all("object", [builder, arguments, state, list(items or ()), list(pairs or ())])
 
 
-def _constants(code: CodeType) -> tuple[Any, ...]:
+def _steps(code: CodeType) -> tuple[Any, Any]:
+    """The constants and the instructions, less the line number that a class body stores from Python 3.13."""
     if "__firstlineno__" not in code.co_names:
-        return code.co_consts
-    # From Python 3.13 a class body stores its own line number.
-    return tuple(None if one == code.co_firstlineno else one for one in code.co_consts)
+        return code.co_consts, code.co_code
+    steps = [(one.opname, one.argval) for one in dis.get_instructions(code)]
+    if sys.version_info < (3, 14) or _STORE_LINE not in steps:
+        return tuple(None if one == code.co_firstlineno else one for one in code.co_consts), code.co_code
+    # A small number now lies in the instruction itself.
+    del steps[steps.index(_STORE_LINE) - 1]
+    return (), steps

@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from .. import stored
+from .annotations import annotations_of, with_plain_annotations
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .disk import follow_imports
 from .origins import OWN_PACKAGES, is_users_module
@@ -26,7 +27,7 @@ from .reductions import special_reduction
 
 _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
-    *("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"),
+    *("__defaults__", "__kwdefaults__", "__dict__"),
 )
 _GENERATORS = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomState"), ("torch", "Generator")}
 
@@ -126,9 +127,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         with _by_value(sys.modules.get(cls.__module__)):
             reduction = super().reducer_override(cls)
-        if reduction is not NotImplemented:
-            self.classes.append(cls)
-        return reduction
+        if reduction is NotImplemented:
+            return reduction
+        self.classes.append(cls)
+        if len(reduction) < 3:  # A type of the interpreter's own, which has no state.
+            return reduction
+        build, arguments, (attributes, slots), *rest = reduction
+        return build, arguments, (with_plain_annotations(cls, attributes), slots), *rest
 
     def _reduce_function(self, function: FunctionType) -> Any:
         if ships_by_name(function):
@@ -143,10 +148,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             home = self._namespaces.setdefault(id(function.__globals__), names)
         elif is_users_module(home):
             home = ModulePart(home, {})
+        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
         state = {
             "globals": captured.globals,
             "imports": captured.imported_parts,
-            "attributes": {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES},
+            "attributes": {**attributes, "__annotations__": annotations_of(function)},
         }
         arguments = (function.__code__, home, tuple(captured.cells.values()))
         return stored.new_function, arguments, state, None, None, stored.fill_function

@@ -8,6 +8,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from .. import stored
+from .annotations import FORWARD_REFERENCE
 from .capture import ships_by_name
 
 _CACHE_WRAPPER = type(functools.cache(len))
@@ -30,6 +31,8 @@ def special_reduction(obj: Any) -> tuple[Any, ...] | None:
         return stored.dispatcher, (registry[object],), registry, None, None, stored.fill_dispatcher
     if type(obj) is functools.cached_property:
         return stored.cached_property, (obj.func, obj.attrname)
+    if type(obj) is FORWARD_REFERENCE:
+        return functools.partial(FORWARD_REFERENCE, module=obj.__forward_module__), (obj.__forward_arg__,)
     for module_name, name in _GLOBAL_GENERATORS:
         if obj is getattr(sys.modules.get(module_name), name, None):
             return stored.module_attribute, (module_name, name)
