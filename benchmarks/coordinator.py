@@ -56,8 +56,8 @@ class SimulatedExecutor:
             return self._model
         name, written = next(shard_names(task.start)), self._model.written
         self._layout.uncommitted(name).touch()
-        written = dataclasses.replace(written, parts=(dataclasses.replace(written.parts[0], path=name),))
-        return dataclasses.replace(self._model, reached=task.start + 1, written=written)
+        written = written._replace(parts=(dataclasses.replace(written.parts[0], path=name),))
+        return self._model._replace(reached=task.start + 1, written=written)
 
     def statuses(self):
         return {

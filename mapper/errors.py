@@ -74,6 +74,10 @@ class PoolClosedError(MapperError, RuntimeError):
     """A job was given to a closed pool, or its pool was closed under it."""
 
 
+def in_row_order(failures: Iterable[Failure]) -> list[Failure]:
+    return sorted(failures, key=lambda failure: failure.row)
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """The sentence to follow "there is no X": the likely name, or else those there are."""
     names = list(known)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import html
 import reprlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +51,7 @@ def describe_type(type_: pa.DataType) -> str:
     return IMAGE if kind == IMAGE else str(type_)
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(NamedTuple):
     title: str
     columns: list[tuple[str, str, list[str]]]
     """The name, the type and the first values of each."""

@@ -8,66 +8,47 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..errors import MapperError, OptionError
+from ..fs.paths import absolute, parse_path
 from ..messages import printable
 
-
-def _path(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
-
-
-def _location(text: str) -> object:
-    from ..fs.paths import absolute, parse_path
-
-    return absolute(parse_path(text))
+_COMMANDS = {
+    # The handler, the summary, and what it takes.
+    "demo": ("demo.demo", "map over the standard library's source", ""),
+    "status": ("jobs.status", "rows done, failed and left in a job's folder", "path --json"),
+    "show": ("jobs.show", "a dataset's schema and first rows", "path --json"),
+    "verify": ("jobs.verify", "check every byte of a result against its checksums", "path --json"),
+    "resume": ("jobs.resume", "finish a job by running its stored function", "path"),
+    "cache": ("", "list or clean the cache", ""),
+    "cache list": ("cache.list_entries", "what the cache holds", "--json --cache-dir"),
+    "cache clean": ("cache.clean", "delete finished results from the cache", "--json --all --cache-dir"),
+}
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "path": {"metavar": "PATH", "help": "a folder, or its address in a store"},
+    "--json": {"action": "store_true", "dest": "as_json", "help": "print JSON"},
+    "--all": {"action": "store_true", "dest": "everything", "help": "unfinished jobs too, unless running"},
+    "--cache-dir": {
+        "type": lambda text: Path(os.path.abspath(os.path.expanduser(text))),
+        "help": "instead of the configured one",
+    },
+}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mapper", description="Look at, check and resume arrow-mapper jobs."
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def add(
-        group: argparse._SubParsersAction[argparse.ArgumentParser],
-        name: str,
-        handler: str,
-        summary: str,
-        *,
-        takes_path: bool = True,
-        reports: bool = True,
-    ) -> argparse.ArgumentParser:
-        command = group.add_parser(name, help=summary, description=summary)
+    groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+    for words, (handler, summary, arguments) in _COMMANDS.items():
+        group, _, name = words.rpartition(" ")
+        command = groups[group].add_parser(name, help=summary, description=summary)
         command.set_defaults(handler=handler)
-        if takes_path:
-            command.add_argument("path", metavar="PATH", help="a folder, or its address in a store")
-        if reports:
-            command.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
-        return command
-
-    add(
-        commands,
-        "demo",
-        "demo.demo",
-        "map over the standard library's source",
-        takes_path=False,
-        reports=False,
-    )
-    add(commands, "status", "jobs.status", "rows done, failed and left in a job's folder")
-    add(commands, "show", "jobs.show", "a dataset's schema and first rows")
-    add(commands, "verify", "jobs.verify", "check every byte of a result against its checksums")
-    add(commands, "resume", "jobs.resume", "finish a job by running its stored function", reports=False)
-    cache = commands.add_parser("cache", help="list or clean the cache").add_subparsers(
-        required=True, metavar="ACTION"
-    )
-    listing = add(cache, "list", "cache.list_entries", "what the cache holds", takes_path=False)
-    cleaning = add(cache, "clean", "cache.clean", "delete finished results from the cache", takes_path=False)
-    cleaning.add_argument(
-        "--all", action="store_true", dest="everything", help="unfinished jobs too, unless running"
-    )
-    for command in (listing, cleaning):
-        command.add_argument("--cache-dir", type=_path, help="instead of the configured one")
+        for argument in arguments.split():
+            command.add_argument(argument, **_ARGUMENTS[argument])
+        if not handler:
+            groups[name] = command.add_subparsers(required=True, metavar="ACTION")
     return parser
 
 
@@ -76,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     module, name = options.pop("handler").split(".")
     try:
         if "path" in options:  # Not by argparse, whose error would repeat a password in it.
-            options["path"] = _location(options["path"])
+            options["path"] = absolute(parse_path(options["path"]))
         # Imported only now, so that --help is instant.
         is_well = getattr(importlib.import_module(f".{module}", __name__), name)(**options)
         sys.stdout.flush()

@@ -12,11 +12,8 @@ _stored = dict.__getitem__
 _NO_DEFAULT: Any = object()
 
 
-class _Deleted:
-    """In place of a value: the function removed this key."""
-
-
-DELETED = _Deleted()
+DELETED = object()
+"""In place of a value: the function removed this key."""
 
 
 class UnreadColumn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bdb
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mapper_workers.exceptions import format_traceback, summarise
 from mapper_workers.protocol import BYTES_WRITTEN, ITEMS_WRITTEN, Call, Context
@@ -56,8 +56,7 @@ def is_rows_fault(error: BaseException) -> bool:
     return not isinstance(error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault)
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(NamedTuple):
     """What the coordinator settles for one task."""
 
     max_skipped: int | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mapper_workers.exceptions import PackedError
 from mapper_workers.protocol import Context
@@ -33,8 +33,7 @@ _ROW_RUNNERS: dict[str, type[RowRunner]] = {
 }
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(NamedTuple):
     root: AnyPath
     durable: bool
     syncs: bool = False
@@ -53,8 +52,7 @@ class Destination:
             raise
 
 
-@dataclass(frozen=True)
-class TaskResult:
+class TaskResult(NamedTuple):
     """Rows from the task's start up to `reached` are in `written`, whatever stopped it there."""
 
     reached: int
@@ -67,8 +65,7 @@ class TaskResult:
     schema_error: SchemaError | None
 
 
-@dataclass(frozen=True)
-class MapTask:
+class MapTask(NamedTuple):
     start: int
     source: Source
     """The rows from `start` to the end of the range."""
@@ -110,8 +107,7 @@ class MapTask:
         )
 
 
-@dataclass(frozen=True)
-class RewriteTask:
+class RewriteTask(NamedTuple):
     segment: Segment
     schema: bytes
     destination: Destination

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from mapper_workers import gpus
 from mapper_workers.launcher import Launcher
 from mapper_workers.messages import WorkerSpec
 from mapper_workers.protocol import Executor
-from mapper_workers.relay import Replayer
+from mapper_workers.relay import Listener
 from mapper_workers.slots import Slots
 from mapper_workers.supervisor import LocalExecutor
 from mapper_workers.watchdog import Watchdog
@@ -31,8 +30,7 @@ TEMPLATE_ENVIRONMENT = {
 }
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     """One stage of a job, as a backend needs to know it."""
 
     spec: WorkerSpec
@@ -40,7 +38,7 @@ class Assignment:
     source: Source
     layout: Layout
     most_tasks: int
-    replayer: Replayer
+    listener: Listener
     say: Callable[[str], None]
 
 
@@ -58,9 +56,8 @@ class LocalBackend:
     is_remote = False
 
     def __init__(self, config: Config) -> None:
-        self.workers = max(config.workers, 1)
         self._rank_environments = _share_gpus(config) if config.gpus_per_worker else []
-        self.workers = min(self.workers, len(self._rank_environments) or self.workers)
+        self.workers = max(min(config.workers, len(self._rank_environments) or config.workers), 1)
         self._launcher = Launcher(self.workers, TEMPLATE_ENVIRONMENT)
         self._slots = Slots(range(self.workers))
 
@@ -70,7 +67,7 @@ class LocalBackend:
             # A library may look for devices as it is imported, which must then be in the worker.
             spec = dataclasses.replace(spec, preload=TASK_MODULES, rank_environments=self._rank_environments)
         watchdog = Watchdog(self.workers, spec.memory_limit_bytes, spec.timeout_seconds)
-        return LocalExecutor(self._launcher, self._slots, spec, assignment.replayer, watchdog)
+        return LocalExecutor(self._launcher, self._slots, spec, assignment.listener, watchdog)
 
     def close(self) -> None:
         self._launcher.close()

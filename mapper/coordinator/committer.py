@@ -16,9 +16,7 @@ class Commit(NamedTuple):
     replaces: Sequence[Record]
 
 
-class Receipt(NamedTuple):
-    commit: Commit
-    error: BaseException | None
+Receipt = tuple[Commit, BaseException | None]
 
 
 class Committer:
@@ -68,4 +66,4 @@ class Committer:
         except BaseException as error:
             failure = error
         for commit in commits:
-            self._receipts.put(Receipt(commit, failure))
+            self._receipts.put((commit, failure))

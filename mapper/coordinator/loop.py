@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from mapper_workers.protocol import Died, Event, Executor, Finished, Raised, StartFailed, Task
@@ -65,23 +66,17 @@ class Stage(ABC):
     def lost(self, commit: Commit) -> SpanLost: ...
 
 
+@dataclass
 class Coordinator:
-    def __init__(
-        self,
-        stage: Stage,
-        executor: Executor,
-        ledger: Ledger,
-        root: AnyPath,
-        stop: StopRequest,
-        shipped_classes: Sequence[type] = (),
-    ) -> None:
-        self._stage = stage
-        self._scheduler = stage.scheduler
-        self._executor = executor
-        self._ledger = ledger
-        self._root = root
-        self._stop = stop
-        self._shipped_classes = shipped_classes
+    _stage: Stage
+    _executor: Executor
+    _ledger: Ledger
+    _root: AnyPath
+    _stop: StopRequest
+    _shipped_classes: Sequence[type]
+
+    def __post_init__(self) -> None:
+        self._scheduler = self._stage.scheduler
         self._error: BaseException | None = None
         self._storage_errors: Counter[int] = Counter()
         self._first_storage_error: dict[int, OSError | UnreachableError] = {}
@@ -154,12 +149,7 @@ class Coordinator:
                     self._stumble(span, error)
             case StartFailed(_, message, reason):
                 self._tell(nothing_done)
-                cause = reason.unpack(self._shipped_classes) if reason else None
-                self._fail(
-                    self._edited(cause)
-                    if isinstance(cause, SourceChanged)
-                    else self._no_start(message, cause)
-                )
+                self._fail(self._no_start(message, reason.unpack(self._shipped_classes) if reason else None))
 
     def _stumble(self, span: Span, error: BaseException) -> None:
         """Storage may fail for a moment, and the rows then run again. Anything else ends the job."""
@@ -182,6 +172,8 @@ class Coordinator:
         self._tell(Halt())
 
     def _no_start(self, message: str, cause: BaseException | None) -> MapError:
+        if isinstance(cause, SourceChanged):
+            return self._edited(cause)
         error = MapError(
             f"a worker could not start: it {message}\nNo row is at fault. Check that the function, and all "
             f"that it captures and imports, can be loaded in a new process. The job is kept in {self._root}.",

@@ -55,7 +55,7 @@ class RayBackend:
         spec = dataclasses.replace(spec, import_path=(), environment=environment)
         brief = Brief(spec, TEMPLATE_ENVIRONMENT, packages, check, self.workers)
         return RayExecutor(
-            self._fleet, self._slots, brief, assignment.replayer, assignment.most_tasks, assignment.say
+            self._fleet, self._slots, brief, assignment.listener, assignment.most_tasks, assignment.say
         )
 
     def _make_sure_of(self, check: NodeCheck) -> None:

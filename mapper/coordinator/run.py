@@ -11,10 +11,10 @@ from typing import NamedTuple
 from mapper_workers.shipping.pack import Shipment
 
 from ..compute.plan import Role
-from ..errors import CorruptDataError, InputError, OutputError
+from ..errors import CorruptDataError, OutputError
 from ..fs.errors import writing_to
 from ..fs.interface import AnyPath
-from ..fs.paths import fs_of, real_name
+from ..fs.paths import real_name
 from ..messages import count_text
 from ..plan.cache import folder_for, relatives_of
 from ..plan.function import PYTHON
@@ -27,13 +27,13 @@ from ..results.documents import Manifest, StoredJob, read_document
 from ..results.folder import Folder, check_is_ours
 from ..results.health import find_damage
 from ..results.layout import Layout
-from ..results.lock import clear_stale, exclusive
+from ..results.status import no_job
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
 from ..values.formats import Format
 from .interrupts import StopRequest
-from .runtime import Code, Runtime
+from .runtime import Runtime
 from .work import Work
 
 
@@ -51,9 +51,8 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
         layout = Layout(request.output or folder_for(job, cache_dir))
         try:
             with writing_to(layout.root):
-                return Published(
-                    layout.root, _run_in(layout, request, runtime, meter, stop), plan.result_format
-                )
+                manifest = _run_in(layout, request, runtime, meter, stop)
+            return Published(layout.root, manifest, plan.result_format)
         except AnotherJob:
             # In the cache, another process took the folder first, and the next choice will differ.
             if request.output is not None or folder_for(job, cache_dir) == layout.root:
@@ -66,7 +65,7 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
     if request.output and request.split:
         _check_not_input(request.output.parent, request.source)
     if manifest := _reuse(layout, request, meter):
-        clear_stale(layout)
+        layout.clear_stale_lock()
         return manifest
     check_is_ours(layout)
     shipment = request.function.shipment()
@@ -79,17 +78,17 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
         )
         if shipment is not None:
             folder.store_function(shipment.chunks)
-        code = Code(stored, shipment.classes if shipment else (), request.function.payload)
+        payload, classes = request.function.payload, shipment.classes if shipment else ()
         del shipment  # It may be a model's worth of bytes.
         source = request.source.on_disk(layout.inputs)
-        return Work(source, code, plan, folder, runtime, meter, stop).finish(records)
+        return Work(source, stored, plan, folder, runtime, meter, stop, payload, classes).finish(records)
 
 
 def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
     layout = Layout(root)
     with writing_to(root):
         if not is_result(root):
-            raise InputError(f"{root} holds no job. Give the `output` of one, or the `path` of its MapError.")
+            raise no_job(root)
         if layout.job.exists() or layout.publication.exists():
             with _locked(layout, runtime, Meter("resume", runtime.config.progress), stop) as folder:
                 if stored := read_document(StoredJob, layout.job):
@@ -105,11 +104,13 @@ def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
 
 def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopRequest) -> Published:
     layout, plan = folder.layout, stored_plan(stored)
-    if not (_is_readable(layout.function)):
+    try:
+        layout.fs.open(layout.function).close()
+    except (FileNotFoundError, PermissionError):
         raise CorruptDataError(
             f"the function of the job in {layout.root} was not stored, or is another user's. "
             "Run the original call again."
-        )
+        ) from None
     if stored.python != PYTHON:
         raise CorruptDataError(
             f"the job in {layout.root} needs {stored.python}, and this is {PYTHON}. Resume it with that."
@@ -117,16 +118,8 @@ def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopReques
     source = restore(stored.job.input.source, layout.inputs, runtime.config)
     records = resumable(folder, journal.read(layout.journal), plan)
     meter = Meter(plan.desc or stored.job.name, runtime.config.progress)
-    manifest = Work(source, Code(stored), plan, folder, runtime, meter, stop).finish(records)
+    manifest = Work(source, stored, plan, folder, runtime, meter, stop).finish(records)
     return Published(layout.root, manifest, plan.result_format)
-
-
-def _is_readable(path: AnyPath) -> bool:
-    try:
-        fs_of(path).open(path).close()
-    except (FileNotFoundError, PermissionError):
-        return False
-    return True
 
 
 def _reuse(layout: Layout, request: Request, meter: Meter) -> Manifest | None:
@@ -144,7 +137,7 @@ def _locked(layout: Layout, runtime: Runtime, meter: Meter, stop: StopRequest) -
         while notices:
             meter.say(notices.pop())
 
-    with exclusive(layout, while_waiting):
+    with layout.locked(while_waiting):
         folder = Folder(layout, runtime.config.durable)
         folder.finish_publishing()
         yield folder
@@ -159,16 +152,13 @@ def _check_not_input(root: AnyPath, source: Source) -> None:
 
 
 def _describe(request: Request, shipment: Shipment | None) -> StoredJob:
-    format = request.plan.format
+    format, needed = request.plan.format, shipment.installed_modules if shipment else ()
     return StoredJob(
         job=request.job,
         settings=request.plan.chosen(Role.RUN),
         python=PYTHON,
         working_folder=os.getcwd(),
         import_path=tuple(map(os.path.abspath, sys.path)),
-        modules=(
-            *[format] * (format in ("torch", "pandas")),
-            *(shipment.installed_modules if shipment else ()),
-        ),
+        modules=(format, *needed) if format in ("torch", "pandas") else needed,
         users_packages=shipment.users_packages if shipment else (),
     )

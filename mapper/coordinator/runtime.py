@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from mapper_workers.inline import InlineExecutor
 from mapper_workers.messages import WorkerSpec
-from mapper_workers.protocol import Executor
 from mapper_workers.relay import log_levels
 
 from ..compute.calling import prepare
+from ..compute.plan import Plan
+from ..compute.retrying import kill_after_seconds
 from ..config import Config
 from ..errors import OptionError
-from ..plan.signature import Payload
 from ..results.documents import StoredJob
 from .backends import TASK_MODULES, Backend, LocalBackend
 
@@ -23,15 +19,6 @@ _SLOW_IMPORTS = (
     *("pandas", "pyarrow.compute", "pyarrow.fs", "pyarrow.parquet"),
     *("numpy.random", "PIL.Image", "asyncio"),
 )
-
-
-@dataclass(frozen=True)
-class Code:
-    """A job's function: as stored for workers, and as the caller holds it, if it does."""
-
-    stored: StoredJob
-    shipped_classes: tuple[type, ...] = ()
-    payload: Payload | None = None
 
 
 def _backend_for(config: Config) -> Backend:
@@ -54,16 +41,11 @@ class Runtime:
             config.model_copy(update={"workers": self.backend.workers}) if is_sized_by_cluster else config
         )
 
-    def runs_inline(self, code: Code) -> bool:
-        """A stored function never does: rebuilding it would overwrite the caller's own modules."""
-        return not self.config.workers and code.payload is not None
-
-    def inline_executor(self, code: Code, calls_function: bool, on_pause: Callable[[], bool]) -> Executor:
-        return InlineExecutor(lambda: prepare(code.payload) if calls_function else None, on_pause)
-
-    def worker_spec(self, code: Code, function_path: str | None, timeout: float | None) -> WorkerSpec:
+    def worker_spec(
+        self, stored: StoredJob, function_path: str | None, plan: Plan, is_resumed: bool
+    ) -> WorkerSpec:
         """Without `function_path`, for tasks that do not call the function."""
-        stored, limit = code.stored, self.config.memory_limit
+        limit = self.config.memory_limit
         return WorkerSpec(
             start_method=self.config.start_method,
             preload=(*TASK_MODULES, *(stored.modules if function_path else ())),
@@ -71,9 +53,9 @@ class Runtime:
             payload_path=function_path,
             prepare=f"{prepare.__module__}:{prepare.__name__}",
             log_levels=log_levels(),
-            import_path=stored.import_path if code.payload is None else (),
+            import_path=stored.import_path if is_resumed else (),
             working_folder=stored.working_folder,
             memory_limit_bytes=None if limit == "auto" else int(limit),
-            timeout_seconds=timeout,
+            timeout_seconds=kill_after_seconds(plan) if function_path else None,
             min_life_seconds=MIN_LIFE_SECONDS if self.config.shard_size == "auto" else 0.0,
         )

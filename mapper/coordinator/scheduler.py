@@ -36,8 +36,7 @@ class Span(NamedTuple):
         return self.stop - self.start
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     workers: int
     plan: Plan
     shard_size: int | None = None
@@ -53,8 +52,7 @@ class WorkerFree:
     pass
 
 
-@dataclass(frozen=True)
-class TaskEnded:
+class TaskEnded(NamedTuple):
     task_id: int
     reached: int
     seconds: float = 0.0
@@ -62,16 +60,14 @@ class TaskEnded:
     failure: Failure | None = None
 
 
-@dataclass(frozen=True)
-class SpanLost:
+class SpanLost(NamedTuple):
     """Rows that were done must run again: they could not be committed."""
 
     span: Span
     skipped: int = 0
 
 
-@dataclass(frozen=True)
-class Heartbeat:
+class Heartbeat(NamedTuple):
     statuses: Mapping[int, TaskStatus]
     has_spare_worker: bool
 
@@ -81,16 +77,14 @@ class Halt:
     pass
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     task_id: int
     span: Span
     fatal_calls: Mapping[Call, Failure]
     max_skipped: int | None
 
 
-@dataclass(frozen=True)
-class Interrupt:
+class Interrupt(NamedTuple):
     task_id: int
 
 

@@ -5,25 +5,27 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import uuid
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 
 import pyarrow as pa
 
 from mapper_workers.exceptions import summarise
+from mapper_workers.inline import InlineExecutor
 from mapper_workers.protocol import Executor
 from mapper_workers.relay import Replayer
 from mapper_workers.scratch import private_file
 
+from ..compute.calling import prepare
 from ..compute.plan import Plan
-from ..compute.retrying import kill_after_seconds
 from ..compute.tasks import Destination
-from ..errors import Failure, MapError, OutputError, SchemaError
+from ..errors import Failure, MapError, OutputError, SchemaError, in_row_order
 from ..fs.paths import for_user
 from ..messages import count_text, printable
 from ..plan.salvage import file_edges
+from ..plan.signature import Payload
 from ..plan.takeover import finished_result
 from ..progress.meter import Meter
-from ..results.documents import Manifest, StopReport
+from ..results.documents import Manifest, StopReport, StoredJob
 from ..results.folder import Folder
 from ..results.journal import Record
 from ..results.segments import feed
@@ -35,7 +37,7 @@ from .committer import Committer
 from .interrupts import StopRequest, deferring_ctrl_c
 from .ledger import Ledger
 from .loop import Coordinator, Stage
-from .runtime import Code, Runtime
+from .runtime import Runtime
 from .scheduler import Policy, Span
 from .stages import MapStage, RewriteStage
 
@@ -46,16 +48,19 @@ MAX_PASSES = 3
 @dataclasses.dataclass
 class Work:
     source: Source
-    code: Code
+    stored: StoredJob
     plan: Plan
     folder: Folder
     runtime: Runtime
     meter: Meter
     stop: StopRequest
+    payload: Payload | None = None
+    """The function as the caller holds it. None for a resume."""
+    shipped_classes: tuple[type, ...] = ()
 
     def __post_init__(self) -> None:
-        self.job = self.code.stored.job
-        uses_torch = any(name.partition(".")[0] == "torch" for name in self.code.stored.modules)
+        self.job = self.stored.job
+        uses_torch = any(name.partition(".")[0] == "torch" for name in self.stored.modules)
         # Known only now: the grid of a job that goes on, and what its pickle imports.
         self.plan = dataclasses.replace(self.plan, grid=self.job.grid, uses_torch=uses_torch)
         self._root = self.folder.layout.root
@@ -70,20 +75,18 @@ class Work:
             self.meter.say(f"going on from {ledger.input_rows:,} finished rows in {self._root}")
         self.meter.start(ledger.input_rows, self.source.rows, ledger.size)
         try:
-            with contextlib.closing(committer):
-                schema = self._complete()
-            self.source.check()
-            manifest = self._publish(schema)
+            with self.meter.closing(lambda: (ledger.input_rows, ledger.size)):
+                with contextlib.closing(committer):
+                    schema = self._complete()
+                self.source.check()
+                return self._publish(schema)
         except BaseException as error:
-            self.meter.close(ledger.input_rows, ledger.size, is_whole=False)
             failures = error.failures if isinstance(error, MapError) else ledger.failures
             with contextlib.suppress(OSError):
                 self.folder.note_stop(StopReport(reason=summarise(error), failures=tuple(failures)))
             if isinstance(error, SchemaError):
                 raise SchemaError(f"{error}\nFinished shards are kept in {self._root}.") from None
             raise
-        self.meter.close(ledger.input_rows, ledger.size, is_whole=True)
-        return manifest
 
     def _complete(self) -> pa.Schema:
         ledger, rules = self._ledger, self._rules
@@ -112,18 +115,16 @@ class Work:
 
     def _map(self) -> None:
         stage = MapStage(self.source, self._policy(), self._ledger, self._destination)
-        self._run(stage, kill_after_seconds(self.plan), calls_function=True)
+        self._run(stage)
         if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
-            failures = sorted(
-                [*stage.scheduler.failures, *self._ledger.failures], key=lambda failure: failure.row
-            )
+            failures = in_row_order([*stage.scheduler.failures, *self._ledger.failures])
             is_first = stage.cause is not None and stage.cause[0] == failures[0].row
-            cause = stage.cause[1].unpack(self.code.shipped_classes) if stage.cause and is_first else None
+            cause = stage.cause[1].unpack(self.shipped_classes) if stage.cause and is_first else None
             raise self._map_error(failures, stage.scheduler.has_too_many_errors) from cause
 
     def _rewrite(self, records: list[Record], schema: pa.Schema) -> list[SchemaError]:
         stage = RewriteStage(records, schema, self.runtime.backend.workers, self._ledger, self._destination)
-        self._run(stage, None, calls_function=False)
+        self._run(stage)
         for failure in stage.scheduler.failures:
             raise OutputError(
                 f"the shard at row {records[failure.row].segment.start} of {self._root} could not be rewritten "
@@ -131,7 +132,7 @@ class Work:
             )
         return stage.refusals
 
-    def _run(self, stage: Stage, timeout: float | None, *, calls_function: bool) -> None:
+    def _run(self, stage: Stage) -> None:
         if stage.scheduler.is_over:
             return
 
@@ -141,33 +142,23 @@ class Work:
             return self.stop.reason is not None
 
         with contextlib.ExitStack() as stack:
-            if self.runtime.runs_inline(self.code):
-                executor = self.runtime.inline_executor(self.code, calls_function, tick)
-            else:
-                function_path = stack.enter_context(self._function_file()) if calls_function else None
-                stack.enter_context(deferring_ctrl_c(self.stop))
-                executor = self.runtime.backend.executor(self._assignment(stage, function_path, timeout))
-            stack.callback(executor.close)
-            Coordinator(stage, executor, self._ledger, self._root, self.stop, self.code.shipped_classes).run(
-                tick
-            )
+            executor = stack.enter_context(contextlib.closing(self._executor(stage, stack, tick)))
+            Coordinator(stage, executor, self._ledger, self._root, self.stop, self.shipped_classes).run(tick)
 
-    def _function_file(self) -> AbstractContextManager[str]:
-        """Its path for processes on this machine. From a store it is fetched once, and not by every worker."""
-        layout = self.folder.layout
-        if layout.fs.can_map:
-            return contextlib.nullcontext(str(layout.function))
-        return private_file(lambda file: feed(file.write, layout.function))
-
-    def _assignment(self, stage: Stage, function_path: str | None, timeout: float | None) -> Assignment:
-        return Assignment(
-            spec=self.runtime.worker_spec(self.code, function_path, timeout),
-            stored=self.code.stored,
-            source=self.source,
-            layout=self.folder.layout,
-            most_tasks=stage.scheduler.most_tasks,
-            replayer=Replayer(self.meter.display.make_way, self.code.shipped_classes),
-            say=self.meter.say,
+    def _executor(self, stage: Stage, stack: contextlib.ExitStack, tick: Callable[[], bool]) -> Executor:
+        layout, calls_function = self.folder.layout, isinstance(stage, MapStage)
+        # A stored function never runs inline: rebuilding it would overwrite the caller's own modules.
+        if not self.runtime.config.workers and self.payload is not None:
+            return InlineExecutor(lambda: prepare(self.payload) if calls_function else None, tick)
+        path = str(layout.function) if calls_function else None
+        if path and not layout.fs.can_map:  # Fetched once, and not by every worker.
+            path = stack.enter_context(private_file(lambda file: feed(file.write, layout.function)))
+        stack.enter_context(deferring_ctrl_c(self.stop))
+        spec = self.runtime.worker_spec(self.stored, path, self.plan, is_resumed=self.payload is None)
+        listener = Replayer(self.meter.display.make_way, self.shipped_classes).hear
+        most_tasks, say = stage.scheduler.most_tasks, self.meter.say
+        return self.runtime.backend.executor(
+            Assignment(spec, self.stored, self.source, layout, most_tasks, listener, say)
         )
 
     def _report(self, stage: Stage, executor: Executor) -> None:
@@ -191,17 +182,14 @@ class Work:
         else:
             ledger.add(Span(0, 0), writer.written, ledger.facts, ())
         while ledger.committer.unreported:
-            for receipt in ledger.committer.receipts(1.0):
-                if receipt.error is not None:
-                    raise receipt.error
+            for _, error in ledger.committer.receipts(1.0):
+                if error is not None:
+                    raise error
 
     def _publish(self, schema: pa.Schema) -> Manifest:
         ledger = self._ledger
-        if absent := [
-            name
-            for name in self._rules.declared.names
-            if ledger.facts.count and name not in ledger.facts.fields
-        ]:
+        absent = [name for name in self._rules.declared.names if name not in ledger.facts.fields]
+        if absent and ledger.facts.count:
             warn(f"schema= names {absent}, which the function never returned: all null.")
         manifest = Manifest(
             id=uuid.uuid4().hex,

@@ -88,9 +88,6 @@ class Disk(FileSystem):
             if durable:
                 self.sync(target)
 
-    def remove_folder(self, path: AnyPath) -> None:
-        shutil.rmtree(str(path))
-
     def rename(self, source: AnyPath, target: AnyPath) -> None:
         os.replace(str(source), str(target))
 

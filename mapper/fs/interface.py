@@ -68,10 +68,6 @@ class FileSystem(ABC):
     def copy(self, source: AnyPath, target: AnyPath, *, durable: bool) -> None:
         """Of a file that never changes, so the two may share their bytes."""
 
-    @abstractmethod
-    def remove_folder(self, path: AnyPath) -> None:
-        """A folder, with all that it holds."""
-
     def real_name(self, path: Location) -> str:
         """The same for every spelling of one file."""
         return str(path)
@@ -86,6 +82,10 @@ class FileSystem(ABC):
         raise NotImplementedError
 
     def append_lines(self, path: AnyPath, lines: bytes, *, durable: bool) -> None:
+        raise NotImplementedError
+
+    def remove_folder(self, path: AnyPath) -> None:
+        """With all that it holds. For a journal, where that cannot be one file."""
         raise NotImplementedError
 
     def lock(self, path: AnyPath, while_waiting: Callable[[], None]) -> AbstractContextManager[None]:

@@ -23,7 +23,7 @@ def client_of(key: str) -> Any:
     return client(key.partition("/")[0])
 
 
-class RangedFile(io.RawIOBase):
+class RangedFile(io.IOBase):
     """Reads further ahead the longer reading goes on in order. It survives a fork."""
 
     def __init__(self, key: str, after_fetch: Callable[[], None] | None = None) -> None:
@@ -78,11 +78,6 @@ class RangedFile(io.RawIOBase):
             self._block_start, rest = stop - missing, self._block[:missing]
         self._position = stop
         return b"".join((known, rest))
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self.size)[whence]

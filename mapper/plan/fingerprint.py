@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..compute.plan import Plan, Role
-from ..results.documents import Fingerprint, Input, Job, digest_of
+from ..results.documents import Fingerprint, Input, Job
+from ..results.segments import digest_of
 from ..sources.restore import without_locations
 from ..sources.source import Source
 from ..values.batches import size_of

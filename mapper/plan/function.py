@@ -10,7 +10,7 @@ from mapper_workers.shipping.digest import Unhashable, digest
 from mapper_workers.shipping.pack import Shipment, pack
 
 from ..errors import FunctionError
-from ..results.documents import digest_of
+from ..results.segments import digest_of
 from ..stored import HASHED_AS
 from ..warning import warn
 from .signature import Payload, name_of

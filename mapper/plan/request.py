@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..compute.plan import Kind, Plan
 from ..config import Config
@@ -25,8 +24,7 @@ Inputs = Mapping[str | None, tuple[Source, Format]]
 """By split, or under None if the call has no splits."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     plan: Plan
     job: Job
     function: Function

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from ..compute.plan import Plan
-from ..errors import CorruptDataError, OutputError
+from ..errors import CorruptDataError, OutputError, in_row_order
 from ..fs.interface import AnyPath
 from ..results import journal
 from ..results.documents import ForeignDocument, Job, Manifest, StoredJob, read_document
@@ -139,7 +139,7 @@ def _usable(
 
 
 def _records_of(manifest: Manifest) -> list[Record]:
-    failures = sorted(manifest.failures, key=lambda failure: failure.row)
+    failures = in_row_order(manifest.failures)
     rows = [failure.row for failure in failures]
     return [
         Record(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import os
 import sys
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..messages import printable
@@ -33,14 +34,14 @@ class Meter:
     def __init__(self, label: str, is_wanted: bool) -> None:
         self.display = _choose_display(is_wanted)
         self._label = printable(label)
-        self._reading: Reading | None = None
+        self.is_started = False
 
     def say(self, text: str) -> None:
         self.display.say(f"{self._label}: {printable(text)}")
 
     def start(self, rows: int, total: int, size: int) -> None:
         self._started_at = self._shown_at = time.monotonic()
-        self._rows_at_start = rows
+        self._rows_at_start, self.is_started = rows, True
         self._recent = deque([(self._started_at, rows)])
         self._reading = Reading(self._label, rows, total, size, rate=0, seconds=0, memory_bytes=0)
         self.display.show(self._reading)
@@ -63,11 +64,19 @@ class Meter:
         rate = max(rows - rows_then, 0) / max(now - then, 1e-9)
         self.display.show(self._read(rows=rows, size=size, rate=rate, memory_bytes=memory_bytes, stage=stage))
 
-    def close(self, rows: int, size: int, *, is_whole: bool) -> None:
-        rate = max(rows - self._rows_at_start, 0) / max(time.monotonic() - self._started_at, 1e-9)
-        last = self._read(rows=rows, size=size, rate=rate, memory_bytes=0, stage="stopped", is_whole=is_whole)
-        self.display.close(dataclasses.replace(last, total=rows) if is_whole else last)
+    @contextlib.contextmanager
+    def closing(self, counts: Callable[[], tuple[int, int]]) -> Iterator[None]:
+        """Ends with the last rows and size, and with whether the block ended well."""
+        is_whole = False
+        try:
+            yield
+            is_whole = True
+        finally:
+            if self.is_started:
+                rows, size = counts()
+                rate = max(rows - self._rows_at_start, 0) / max(time.monotonic() - self._started_at, 1e-9)
+                last = self._read(rows=rows, size=size, rate=rate, stage="stopped", is_whole=is_whole)
+                self.display.close(last._replace(total=rows) if is_whole else last)
 
     def _read(self, **changes: Any) -> Reading:
-        assert self._reading is not None, "the meter has been started"
-        return dataclasses.replace(self._reading, seconds=time.monotonic() - self._started_at, **changes)
+        return self._reading._replace(seconds=time.monotonic() - self._started_at, **changes)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..messages import bytes_text, duration_text
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     label: str
     rows: int
     """Input rows whose output has been written."""

@@ -8,7 +8,6 @@ import re
 from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
-import xxhash
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError, model_validator
 
 from ..errors import CorruptDataError, Failure
@@ -16,7 +15,7 @@ from ..fs.errors import StorageError
 from ..fs.interface import AnyPath
 from ..values.kinds import schema_from_bytes
 from .layout import SHARD_NAME
-from .segments import Checksum, Segment
+from .segments import Checksum, Segment, digest_of
 
 FORMAT_NAME = "arrow-mapper"
 FORMAT_VERSION = 1
@@ -161,10 +160,6 @@ def check_segment(segment: Segment) -> None:
 def _check_shard_name(name: str) -> None:
     if not SHARD_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not the name of a shard inside the folder")
-
-
-def digest_of(value: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def to_bytes(document: Document) -> bytes:

@@ -24,11 +24,8 @@ _SPILLED_NAME = re.compile(rf"[0-9a-f]{{32}}\.(arrows|indices)({re.escape(UNCOMM
 
 def check_is_ours(layout: Layout) -> None:
     """An output must be new, empty, or hold a job."""
-    if (
-        not layout.root.exists()
-        or layout.manifest.exists()
-        or layout.job.exists()
-        or layout.publication.exists()
+    if not layout.root.exists() or any(
+        one.exists() for one in (layout.manifest, layout.job, layout.publication)
     ):
         return
     if not layout.root.is_dir():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import secrets
@@ -23,6 +24,14 @@ def shard_names(start_row: int) -> Iterator[str]:
         yield f"{start_row:020d}-{number:012x}.arrow"
 
 
+class InUse(Exception):
+    pass
+
+
+def _give_up() -> None:
+    raise InUse
+
+
 class Layout:
     def __init__(self, root: AnyPath) -> None:
         self.root, self.fs = root, fs_of(root)
@@ -39,6 +48,22 @@ class Layout:
         self.staging = work / "shards" if self.fs.can_rename else root
         self.notes = self.function, self.job, self.damage_report, self.stop_report
         """The single files of a job in progress, in the order in which they go."""
+
+    @contextlib.contextmanager
+    def locked(self, while_waiting: Callable[[], None] = _give_up) -> Iterator[None]:
+        """One writer a folder. Where the file system has no locks, that is the caller's duty."""
+        try:
+            with self.fs.lock(self.lock, while_waiting):
+                yield
+        finally:
+            with contextlib.suppress(OSError):
+                self.work.rmdir()
+
+    def clear_stale_lock(self) -> None:
+        """That of a writer that died just after finishing."""
+        if self.fs.can_lock and self.work.exists() and not self.job.exists():
+            with contextlib.suppress(InUse, OSError), self.locked():
+                pass
 
     def is_locked(self) -> bool:
         return self.fs.is_locked(self.lock)

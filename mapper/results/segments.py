@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import xxhash
 
@@ -72,3 +74,7 @@ def damage_to(part: Part, path: AnyPath, *, thorough: bool) -> str | None:
     except FileNotFoundError:
         return "is missing"
     return None
+
+
+def digest_of(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())

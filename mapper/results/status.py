@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import Failure, InputError
+from ..errors import Failure, InputError, in_row_order
 from ..fs.errors import reading
 from ..fs.interface import AnyPath
 from . import journal
-from .documents import Job, Manifest, Publication, StopReport, StoredJob, matches_checksum, read_document
+from .documents import Manifest, Publication, StopReport, StoredJob, matches_checksum, read_document
 from .health import find_damage, report_damage
 from .layout import SHARD_NAME, Layout
-from .segments import Segment
 
 State = Literal["finished", "running", "unfinished", "damaged"]
 
@@ -32,55 +31,42 @@ class JobStatus:
     failures: tuple[Failure, ...]
 
 
-def _no_job(root: AnyPath) -> InputError:
-    return InputError(
-        f"{root} holds no job or result. Give the `output` of one, or the `path` of its MapError."
-    )
+def no_job(root: AnyPath) -> InputError:
+    return InputError(f"{root} holds no job. Give the `output` of one, or the `path` of its MapError.")
 
 
 @reading()
 def status_of(root: AnyPath) -> JobStatus:
     layout = Layout(root)
-    is_running = layout.is_locked()
+    state: State = "running" if layout.is_locked() else "unfinished"
+    given_up: list[Failure] = []
     if publication := read_document(Publication, layout.publication):
-        manifest, state = publication.manifest, "running" if is_running else "unfinished"
-        reason = None if is_running else "it was stopped while being published"
-        return _count(root, manifest.job, state, manifest.segments, manifest.failures, (), reason)  # type: ignore[arg-type]
-    if pending := read_document(StoredJob, layout.job):
-        records = journal.read(layout.journal)
+        job, segments, skipped = (
+            publication.manifest.job,
+            publication.manifest.segments,
+            publication.manifest.failures,
+        )
+        reason = "it was stopped while being published"
+    elif pending := read_document(StoredJob, layout.job):
+        job, records = pending.job, journal.read(layout.journal)
+        segments = tuple(record.segment for record in records)
         skipped = tuple(failure for record in records for failure in record.failures)
-        known = set(skipped)
-        report = None if is_running else read_document(StopReport, layout.stop_report)
-        given_up = tuple(one for one in report.failures if one not in known) if report else ()
-        silence = "its process was killed" + ", or is still running: the store has no lock to tell" * (
+        reason = "its process was killed" + ", or is still running: no lock can tell" * (
             not layout.fs.can_lock
         )
-        reason = report.reason if report else None if is_running else silence
-        segments = tuple(record.segment for record in records)
-        return _count(
-            root, pending.job, "running" if is_running else "unfinished", segments, skipped, given_up, reason
-        )
-    if finished := read_document(Manifest, layout.manifest):
+        if state != "running" and (report := read_document(StopReport, layout.stop_report)):
+            reason, given_up = report.reason, list(set(report.failures) - set(skipped))
+    elif finished := read_document(Manifest, layout.manifest):
         damage = find_damage(layout, finished.segments, layout.manifest)
-        whole = tuple(one for one in finished.segments if not any(part.path in damage for part in one.parts))
-        reason = "; ".join(f"{name} {problem}" for name, problem in damage.items()) or None
-        return _count(
-            root, finished.job, "damaged" if damage else "finished", whole, finished.failures, (), reason
+        job, skipped, state = finished.job, finished.failures, "damaged" if damage else "finished"
+        segments = tuple(
+            one for one in finished.segments if not any(part.path in damage for part in one.parts)
         )
-    raise _no_job(root)
-
-
-def _count(
-    root: AnyPath,
-    job: Job,
-    state: State,
-    segments: tuple[Segment, ...],
-    skipped: tuple[Failure, ...],
-    given_up: tuple[Failure, ...],
-    reason: str | None,
-) -> JobStatus:
+        reason = "; ".join(f"{name} {problem}" for name, problem in damage.items())
+    else:
+        raise no_job(root)
     done = max(sum(one.stop - one.start for one in segments) - len(skipped), 0)
-    failures = tuple(sorted(skipped + given_up, key=lambda failure: failure.row))
+    failures = tuple(in_row_order([*skipped, *given_up]))
     return JobStatus(
         path=str(root),
         name=job.name,
@@ -91,7 +77,7 @@ def _count(
         left=job.input.rows - done - len(failures),
         output_rows=sum(one.rows for one in segments),
         size=sum(one.size for one in segments),
-        reason=reason,
+        reason=reason if reason and state != "running" else None,
         failures=failures,
     )
 
@@ -111,7 +97,7 @@ def verify(root: AnyPath) -> Verification:
     layout = Layout(root)
     finished, pending = read_document(Manifest, layout.manifest), read_document(StoredJob, layout.job)
     if not finished and not pending:
-        raise _no_job(root)
+        raise no_job(root)
     segments = set(finished.segments if finished else ())
     segments.update(record.segment for record in (journal.read(layout.journal) if pending else ()))
     damage = find_damage(layout, segments, layout.manifest, thorough=True)
@@ -120,12 +106,9 @@ def verify(root: AnyPath) -> Verification:
     if finished and not matches_checksum(layout.manifest.read_bytes()):
         damage[layout.manifest.name] = "does not match its checksum"
     if finished and not pending:
-        strays = {path.name for path in root.iterdir() if SHARD_NAME.fullmatch(path.name)} - set(
-            finished.shard_names
-        )
-        damage.update(
-            dict.fromkeys(strays, "is not part of the result, and other readers would take it for one")
-        )
+        strays = {path.name for path in root.iterdir() if SHARD_NAME.fullmatch(path.name)}
+        for name in strays.difference(finished.shard_names):
+            damage[name] = "is not part of the result, and other readers would take it for one"
     shards = sum(len(segment.parts) for segment in segments)
     return Verification(
         shards, sum(one.size for one in segments), finished is not None, dict(sorted(damage.items()))

@@ -11,8 +11,7 @@ from pathlib import Path
 from ..errors import CorruptDataError, InputError
 from ..fs.errors import writing_to
 from .folder import Folder
-from .layout import CONVERTED_NAME, RESULTS_NAME, Layout
-from .lock import InUse, exclusive, give_up
+from .layout import CONVERTED_NAME, RESULTS_NAME, InUse, Layout
 from .status import status_of
 
 SAFE_TO_REMOVE = ("finished", "damaged", "empty", "converted")
@@ -60,7 +59,7 @@ def remove(entry: Entry) -> None:
     """Does nothing to a job that is running."""
     layout = Layout(Path(entry.path))
     with writing_to(layout.root), contextlib.suppress(InUse):
-        with exclusive(layout, give_up):
+        with layout.locked():
             Folder(layout, durable=False).drop_everything()
         with contextlib.suppress(OSError):
             layout.root.rmdir()

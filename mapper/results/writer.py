@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -21,8 +20,7 @@ FLUSH_BYTES = 1 << 20
 WRITEBACK_BYTES = 8 << 20
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     """Shards that are not yet committed, and the different schemas among them."""
 
     parts: tuple[Part, ...]

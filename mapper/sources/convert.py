@@ -1,15 +1,17 @@
-"""Convert a text file in two passes: the first finds the types, and the second applies them."""
+"""Convert a text file in two passes.
+
+A reader's `drafts` are the rows in whatever types lose nothing so far. Then it knows the `schema`, and can
+`finish` each draft.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -25,15 +27,6 @@ from .options import FileOptions, LoadSettings
 READER_VERSION = 2
 """Raise this when a reader changes what it makes of a file, so that the cache is not used."""
 QUIET_SECONDS = 0.5
-
-
-class TextReader(Protocol):
-    def drafts(self) -> Iterator[pa.RecordBatch]:
-        """The rows, in whatever types lose nothing so far."""
-
-    def schema(self) -> pa.Schema: ...
-
-    def finish(self, draft: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]: ...
 
 
 def convert(stamp: Stamp, text_format: str, options: FileOptions, settings: LoadSettings) -> Path:
@@ -76,54 +69,36 @@ def _write_rows(
 
     file = TextFile(stamp.path, options.encoding)
     kind = CsvReader if text_format in ("csv", "tsv") else JsonReader
-    reader: TextReader = kind(file, text_format, options.declared, options.delimiter)
+    reader = kind(file, text_format, options.declared, options.delimiter)
+    meter = Meter(f"reading {Path(stamp.path).name}", shows_progress)
+    shows_at, rows, size = time.monotonic() + QUIET_SECONDS, 0, 0
+
+    def draft() -> list[int]:
+        """Each draft is a stream of its own, since their schemas differ. Returns their sizes."""
+        nonlocal rows, size
+        sizes, rows, size = [], 0, scratch.seek(0)
+        for batch in reader.drafts():
+            write_stream(scratch, batch.schema, [batch])
+            sizes.append(scratch.tell() - size)
+            rows, size = rows + batch.num_rows, scratch.tell()
+            total = rows * stamp.size // (file.bytes_read or stamp.size or 1)  # A guess.
+            if meter.is_started and meter.is_due():
+                meter.update(rows, size, 0, total=total)
+            elif not meter.is_started and time.monotonic() >= shows_at:
+                meter.start(rows, total, size)
+        return sizes
+
     with (
         tempfile.TemporaryFile(dir=os.path.dirname(output.name)) as scratch,
-        _Progress(stamp, lambda: file.bytes_read, shows_progress) as progress,
+        meter.closing(lambda: (rows, size)),
     ):
         try:
-            sizes = _draft(reader, scratch, progress)
+            sizes = draft()
         except StartOver:
-            sizes = _draft(reader, scratch, progress)
+            sizes = draft()
         schema = reader.schema()
         scratch.seek(0)
         drafts = (batch for size in sizes for batch in pa.ipc.open_stream(scratch.read(size)))
-        write_stream(output, schema, (batch for draft in drafts for batch in reader.finish(draft, schema)))
+        write_stream(output, schema, (batch for one in drafts for batch in reader.finish(one, schema)))
         stamp.check()
     return file.warnings
-
-
-def _draft(reader: TextReader, scratch: BinaryIO, progress: _Progress) -> list[int]:
-    """Each draft is a stream of its own, since their schemas differ. Returns their sizes."""
-    scratch.seek(0)
-    sizes, rows = [], 0
-    for batch in reader.drafts():
-        start = scratch.tell()
-        write_stream(scratch, batch.schema, [batch])
-        sizes.append(scratch.tell() - start)
-        progress.update(rows := rows + batch.num_rows, scratch.tell())
-    return sizes
-
-
-class _Progress(contextlib.AbstractContextManager["_Progress"]):
-    """Shown only once the conversion has proved slow. The total is a guess from the bytes read."""
-
-    def __init__(self, stamp: Stamp, bytes_read: Callable[[], int], is_wanted: bool) -> None:
-        self._bytes_read, self._file_size = bytes_read, stamp.size
-        self._meter = Meter(f"reading {Path(stamp.path).name}", is_wanted)
-        self._shows_at = time.monotonic() + QUIET_SECONDS
-        self._last: tuple[int, int] | None = None
-
-    def update(self, rows: int, size: int) -> None:
-        total = rows * self._file_size // (self._bytes_read() or self._file_size or 1)
-        if self._last is not None and self._meter.is_due():
-            self._meter.update(rows, size, 0, total=total)
-        elif self._last is None and time.monotonic() >= self._shows_at:
-            self._meter.start(rows, total, size)
-        elif self._last is None:
-            return
-        self._last = rows, size
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        if self._last is not None:
-            self._meter.close(*self._last, is_whole=error_type is None)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -37,8 +36,7 @@ _BY_MAGIC: dict[bytes, Callable[[Stamp], tuple[pa.Schema, InputFile]]] = {
 _GIT_LFS_POINTER = b"version https://git-lfs"
 
 
-@dataclass(frozen=True)
-class _Opened:
+class _Opened(NamedTuple):
     stamp: Stamp
     schema: pa.Schema
     fragment: Fragment
@@ -79,11 +77,9 @@ def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
             head = read(64, 0)
         named_format = options.format_of(path)
         inspect = next((inspect for magic, inspect in _BY_MAGIC.items() if head.startswith(magic)), None)
-        if (
-            named_format in TEXT_FORMATS
-            and not head.startswith(_GIT_LFS_POINTER)
-            and not _is_binary(inspect, head)
-        ):
+        # A CSV header may well start with the letters of a magic number.
+        is_binary = inspect is not None and any(byte < 9 or 13 < byte < 32 for byte in head)
+        if named_format in TEXT_FORMATS and not head.startswith(_GIT_LFS_POINTER) and not is_binary:
             return _open_text(stamp, named_format, options, settings)
         if inspect is None:
             raise InputError(f"{path} {_diagnose(head)}")
@@ -96,11 +92,6 @@ def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
     is_packed = isinstance(fragment, parquet.ParquetFile) or getattr(fragment, "is_compressed", False)
     is_packed = is_packed or not fs_of(path).can_map
     return _Opened(stamp, schema, PackedFile.of(fragment, settings.cache_dir) if is_packed else fragment)
-
-
-def _is_binary(inspect: object, head: bytes) -> bool:
-    """A CSV header may well start with the letters of a magic number."""
-    return inspect is not None and any(byte < 9 or 13 < byte < 32 for byte in head)
 
 
 def _open_text(stamp: Stamp, text_format: str, options: FileOptions, settings: LoadSettings) -> _Opened:

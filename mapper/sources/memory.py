@@ -6,6 +6,7 @@ import bisect
 import itertools
 import shutil
 import tempfile
+import types
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
@@ -49,7 +50,7 @@ class MemorySource(BatchSource):
 
     def describe(self) -> dict[str, Any]:
         # Hashed every time: the table may share memory with an array that its owner has changed.
-        return {"kind": "memory", "digest": digest_stream(self.schema, self._batches)}
+        return {"kind": "memory", "digest": _digest_of_stream(self.schema, self._batches)}
 
     def on_disk(self, folder: AnyPath) -> Source:
         path = folder / f"{self.describe()['digest']}.arrows"
@@ -82,12 +83,10 @@ def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path)
     with writing_to(cache_dir):
         cache_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_dir) as scratch:
-            sink = _HashingSink(scratch)
-            write_stream(sink, schema, batches)
+            digest = _digest_of_stream(schema, batches, scratch)
             scratch.seek(0)
             path = make_once(
-                converted_path(cache_dir, sink.hasher.hexdigest()),
-                lambda file: shutil.copyfileobj(scratch, file),
+                converted_path(cache_dir, digest), lambda file: shutil.copyfileobj(scratch, file)
             )
     stamp = stamp_of(path)
     fragment = inspect_stream(stamp)[1]
@@ -110,20 +109,15 @@ def is_intact(spilled: AnyPath) -> bool:
     return hasher.hexdigest() == _digest_in(spilled)
 
 
-def digest_stream(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
-    sink = _HashingSink()
-    write_stream(sink, schema, batches)
-    return sink.hasher.hexdigest()
+def _digest_of_stream(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], copy: IO[bytes] | None = None
+) -> str:
+    hasher = xxhash.xxh3_128()
 
+    def write(data: Any) -> None:
+        hasher.update(data)
+        if copy is not None:
+            copy.write(data)
 
-class _HashingSink:
-    closed = False
-
-    def __init__(self, file: IO[bytes] | None = None) -> None:
-        self.hasher = xxhash.xxh3_128()
-        self._file = file
-
-    def write(self, data: Any) -> None:
-        self.hasher.update(data)
-        if self._file is not None:
-            self._file.write(data)
+    write_stream(types.SimpleNamespace(write=write, closed=False), schema, batches)
+    return hasher.hexdigest()

@@ -20,12 +20,8 @@ from .kinds import CONTAINERS, DECIMAL, is_plain_number, kind_of, plain_type
 from .place import Place
 from .survey import survey
 
-
-class _Keep:
-    """In place of a value: this row keeps what the input column has."""
-
-
-KEEP = _Keep()
+KEEP = object()
+"""In place of a value: this row keeps what the input column has."""
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import functools
 import itertools
 import operator
 import reprlib
+import struct
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from pyarrow import types
 from . import images, leaves, plain, tensors
 from .buffers import Lengths, TooLarge, from_numbers, make_list, make_struct, nulls
 from .conform import conform
-from .facts import PYTHON, TYPED, Bound, Facts, Form, merge_all
+from .facts import PYTHON, TYPED, Bound, Facts, Form
 from .kinds import ARRAY, IMAGE, INT, LIST, MAX_SMALL_OFFSET, NULL, STRUCT, plain_type
 from .place import Locate, Place
 from .resolve import check_width, resolve_type
@@ -36,8 +36,7 @@ class Encoded(NamedTuple):
     facts: Facts
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """The place that some values go to, and the rows that they came from."""
 
     place: Place
@@ -94,7 +93,7 @@ def interleave(
     parts: Sequence[tuple[Sequence[int] | NDArray[Any], Encoded]], count: int, place: Place
 ) -> Encoded:
     """Join parts, each with the indices that its values go to, into one array of `count` values."""
-    facts = merge_all(part.facts for _, part in parts)
+    facts = functools.reduce(Facts.merge, (part.facts for _, part in parts), Facts())
     filled = [(indices, part.array) for indices, part in parts if part.facts.count]
     if not filled:
         return Encoded(nulls(count, pa.null()), facts)
@@ -140,8 +139,8 @@ def _encode_bytes(values: Sequence[bytes], site: Site) -> Encoded:
 
 def _encode_ints(values: Sequence[int], site: Site) -> Encoded:
     try:
-        return _leaf(leaves.ints(values), site)
-    except OverflowError:
+        return _leaf(leaves.packed("q", values), site)
+    except struct.error:  # Beyond int64.
         keys = (_int_encoder(value) for value in values)
         return _encode_groups(values, keys, lambda group, at: _int_encoder(group[0])(group, at), site)
 
@@ -308,26 +307,26 @@ def _refuse(values: Sequence[Any], site: Site) -> Encoded:
     raise site.place.refuse(f"Arrow has no type for {type(value).__name__} ({reprlib.repr(value)}); {advice}")
 
 
-_encode_unsigned = _built_by(leaves.unsigned_ints)
+_encode_unsigned = _built_by(functools.partial(leaves.packed, "Q"))
 _encode_tensors = _after(tensors.torch_to_numpy)
 _encode_pil_images = _after(images.store)
 
 # The first that matches wins: a bool is an int, a datetime a date, and np.float64 a float.
 _ENCODERS: list[tuple[Any, Encoder]] = [
     (type(None), _encode_nones),
-    (bool, _built_by(leaves.bools)),
+    (bool, _built_by(functools.partial(leaves.packed, "?"))),
     (str, _encode_strings),
     ((bytes, bytearray), _encode_bytes),
     ((np.bool_, np.integer, np.floating, np.datetime64), _encode_numpy_scalars),
     (int, _encode_ints),
-    (float, _built_by(leaves.floats)),
+    (float, _built_by(functools.partial(leaves.packed, "d"))),
     ((list, tuple), _encode_lists),
     (dict, _encode_dicts),
     (np.ndarray, _encode_arrays),
     (images.StoredImage, _encode_images),
     (datetime.datetime, _by_clock(leaves.datetimes)),
     (datetime.timedelta, _by_clock(leaves.durations)),
-    (datetime.date, _built_by(leaves.dates)),
+    (datetime.date, _built_by(lambda values: pa.array(values, pa.date32()))),
     (datetime.time, _built_by(leaves.times)),
     (decimal.Decimal, _built_by(leaves.decimals)),
     (uuid.UUID, _built_by(leaves.uuids)),

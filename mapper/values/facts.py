@@ -150,13 +150,6 @@ class Facts:
         )
 
 
-def merge_all(many: Iterable[Facts]) -> Facts:
-    merged = Facts()
-    for facts in many:
-        merged = merged.merge(facts)
-    return merged
-
-
 def capped(distinct: Iterable[str]) -> frozenset[str]:
     return frozenset(sorted(distinct)[:MAX_DISTINCT])
 

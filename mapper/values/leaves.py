@@ -19,29 +19,9 @@ from .resolve import decimal_type
 MAX_DECIMAL_DIGITS = 76
 
 
-def _packed(values: Sequence[Any], code: str) -> pa.Array:
+def packed(code: str, values: Sequence[Any]) -> pa.Array:
     # Twice as fast as NumPy's or Arrow's own conversion of a list.
     return from_numbers(np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code))
-
-
-def ints(values: Sequence[int]) -> pa.Array:
-    """Raises `OverflowError` beyond int64."""
-    try:
-        return _packed(values, "q")
-    except struct.error:
-        raise OverflowError from None
-
-
-def unsigned_ints(values: Sequence[int]) -> pa.Array:
-    return _packed(values, "Q")
-
-
-def floats(values: Sequence[float]) -> pa.Array:
-    return _packed(values, "d")
-
-
-def bools(values: Sequence[bool]) -> pa.Array:
-    return _packed(values, "?")
 
 
 def lengths_of(values: Sequence[Any]) -> Any:
@@ -108,10 +88,6 @@ def datetimes(values: Sequence[datetime.datetime]) -> pa.Array:
 
 def durations(values: Sequence[datetime.timedelta]) -> pa.Array:
     return pa.array(values, pa.duration(clock_of(values[0])[0]))
-
-
-def dates(values: Sequence[datetime.date]) -> pa.Array:
-    return pa.array(values, pa.date32())
 
 
 def times(values: Sequence[datetime.time]) -> pa.Array:

@@ -8,7 +8,7 @@ import pickle
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 MAX_MESSAGE_CHARS = 2_000
 MAX_TRACEBACK_CHARS = 20_000
@@ -42,8 +42,7 @@ def _shorten(text: str, limit: int) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-@dataclass(frozen=True)
-class PackedError:
+class PackedError(NamedTuple):
     summary: str
     traceback: str
     pickles: tuple[bytes, ...] = ()
@@ -61,7 +60,7 @@ class PackedError:
     def _rebuild(self, shipped_classes: Sequence[type]) -> BaseException:
         for data in self.pickles:
             with contextlib.suppress(Exception):
-                error = _Unpickler(data, shipped_classes).load()
+                error = loads_from_worker(data, shipped_classes)
                 # A constructor that formats its arguments would garble the message on a second run.
                 if isinstance(error, BaseException) and summarise(error) == self.summary:
                     return error
@@ -102,16 +101,11 @@ def dumps_for_caller(value: object, shipped_classes: Sequence[type]) -> bytes:
 
 
 def loads_from_worker(data: bytes, shipped_classes: Sequence[type]) -> Any:
-    return _Unpickler(data, shipped_classes).load()
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> type:
+            return shipped_classes[number]
 
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, shipped_classes: Sequence[type]) -> None:
-        super().__init__(io.BytesIO(data))
-        self._classes = shipped_classes
-
-    def persistent_load(self, pid: int) -> type:
-        return self._classes[pid]
+    return Unpickler(io.BytesIO(data)).load()
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .exceptions import PackedError
 
@@ -34,28 +34,24 @@ class WorkerSpec:
     """A worker younger than this takes another task."""
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     """To the template, beside the new worker's file descriptors."""
 
     preload: tuple[str, ...]
     start_method: str
 
 
-@dataclass(frozen=True)
-class Launched:
+class Launched(NamedTuple):
     pid: int
     forked: bool
 
 
-@dataclass(frozen=True)
-class Exited:
+class Exited(NamedTuple):
     exit_code: int
     """Negative for a signal."""
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     spec: WorkerSpec
     rank: int
     memory_share_bytes: int
@@ -66,8 +62,7 @@ class Ready:
     pass
 
 
-@dataclass(frozen=True)
-class Done:
+class Done(NamedTuple):
     result: Any
     warmup_seconds: float
     has_grown: bool
@@ -75,6 +70,5 @@ class Done:
     """Those of `WorkerSpec.preload_once_used` that the worker has imported."""
 
 
-@dataclass(frozen=True)
-class Broke:
+class Broke(NamedTuple):
     error: PackedError

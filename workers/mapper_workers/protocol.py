@@ -54,20 +54,17 @@ class Task(Protocol):
     def run(self, context: Context) -> Any: ...
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     task_id: int
     result: Any
 
 
-@dataclass(frozen=True)
-class Raised:
+class Raised(NamedTuple):
     task_id: int
     error: PackedError
 
 
-@dataclass(frozen=True)
-class Died:
+class Died(NamedTuple):
     """The worker is gone. `"evicted"` means that it was killed to make room for the others."""
 
     task_id: int
@@ -77,8 +74,7 @@ class Died:
     stack: str = ""
 
 
-@dataclass(frozen=True)
-class StartFailed:
+class StartFailed(NamedTuple):
     task_id: int
     message: str
     error: PackedError | None = None

@@ -10,8 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from .channel import Channel
 from .exceptions import dumps_for_caller, loads_from_worker
@@ -20,19 +19,16 @@ MAX_UNFINISHED_LINE_CHARS = 1 << 16
 _PLAIN_TYPES = (str, int, float, bool, type(None))
 
 
-@dataclass(frozen=True)
-class Printed:
+class Printed(NamedTuple):
     stream_name: str
     text: str
 
 
-@dataclass(frozen=True)
-class Logged:
+class Logged(NamedTuple):
     attributes: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Warned:
+class Warned(NamedTuple):
     text: str
     categories: tuple[bytes, ...]
     """The category and its bases, pickled: the caller uses the first that it knows."""
@@ -44,8 +40,7 @@ class Warned:
 Utterance = Printed | Logged | Warned
 
 
-class Listener(Protocol):
-    def hear(self, utterance: Utterance) -> None: ...
+Listener = Callable[[Utterance], None]
 
 
 def log_levels() -> dict[str, int]:
@@ -96,20 +91,6 @@ def _module_running(filename: str) -> str | None:
     while frame and frame.f_code.co_filename != filename:
         frame = frame.f_back
     return frame.f_globals.get("__name__") if frame else None
-
-
-class Recorder:
-    """Runs on a node, until the caller asks."""
-
-    def __init__(self) -> None:
-        self._heard: list[Utterance] = []
-
-    def hear(self, utterance: Utterance) -> None:
-        self._heard.append(utterance)
-
-    def take(self) -> list[Utterance]:
-        heard, self._heard = self._heard, []
-        return heard
 
 
 class Replayer:

@@ -172,7 +172,7 @@ class LocalExecutor:
         if stream_name == "stderr":
             worker.last_error_output = (worker.last_error_output + text)[-KEPT_ERROR_OUTPUT_CHARS:]
         if text:
-            self._listener.hear(Printed(stream_name, text))
+            self._listener(Printed(stream_name, text))
 
     def _set_up(self, worker: Worker, launched: Launched) -> None:
         worker.pid, worker.launched_at = launched.pid, time.monotonic()
@@ -183,7 +183,7 @@ class LocalExecutor:
 
     def _handle(self, worker: Worker, message: object) -> None:
         if isinstance(message, Logged | Warned):
-            self._listener.hear(message)
+            self._listener(message)
         elif worker.task_id is None:
             return
         elif isinstance(message, Ready):

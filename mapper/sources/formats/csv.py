@@ -11,7 +11,7 @@ from ...values.buffers import make_batch
 from ...values.casts import Inexact
 from ..text.csv_heading import find_heading, stated_heading
 from ..text.csv_records import BadQuoting, Dialect
-from ..text.csv_rows import CsvRows, StrayQuotes
+from ..text.csv_rows import CsvRows
 from ..text.csv_types import ColumnJudge
 from ..text.file import StartOver, TextFile
 
@@ -28,27 +28,21 @@ class CsvReader:
         file, usual = self._file, self._dialect
         delimiter = usual.delimiter
         try:
-            heading = (
-                find_heading(file, usual, self._declared.names)
-                if self._guesses
-                else stated_heading(file, usual)
-            )
+            names = self._declared.names
+            heading = find_heading(file, usual, names) if self._guesses else stated_heading(file, usual)
             delimiter, self._names = heading.dialect.delimiter, heading.names
             self._judges = [ColumnJudge(delimiter == ";") for _ in self._names]
-            yield from map(
-                self._draft,
-                CsvRows(file, heading, guesses=self._guesses, may_be_raw=self._may_be_raw).blocks(),
-            )
-            return
+            rows = CsvRows(file, heading, guesses=self._guesses, may_be_raw=self._may_be_raw)
+            yield from map(self._draft, rows.blocks())
         except BadQuoting as error:
-            if "\t" not in (delimiter, usual.delimiter):
-                cause = 'a quoted value is not closed, or has a lone quote inside. Write such a quote as "".'
-                raise file.error(error.line, cause) from None
-        except StrayQuotes:
-            pass
-        # Many programs write tabs between raw values, quotes and all.
-        self._dialect = Dialect(usual.delimiter, has_quotes=False)
-        raise StartOver
+            if "\t" in (
+                delimiter,
+                usual.delimiter,
+            ):  # Many programs write tabs between raw values, quotes and all.
+                self._dialect = Dialect(usual.delimiter, has_quotes=False)
+                raise StartOver from None
+            cause = 'a quoted value is not closed, or has a lone quote inside. Write such a quote as "".'
+            raise file.error(error.line, cause) from None
 
     def _draft(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         *columns, lines = rows.columns
@@ -64,29 +58,26 @@ class CsvReader:
             if not name and not judge.has_text and self._guesses:
                 continue  # A spreadsheet's empty column.
             name = name or f"Unnamed: {index}"
-            is_declared = name in self._declared.names
-            if (
-                judge.example
-                and judge.is_ambiguous
-                and not is_declared
-                and any(one.has_decimal_commas for one in self._judges)
-            ):
-                line, value = judge.example
-                raise self._file.error(
-                    line,
-                    f"{value!r} in column {name!r} could have a decimal point or a thousands separator, as other "
-                    "columns have decimal commas. Declare it in schema=: a float for a point, or a string.",
-                )
-            if judge.stray_text and not is_declared:
-                line, value = judge.stray_text
-                self._file.warn(f"line {line}: {value!r:.60} is not a number, so column {name!r} is text.")
-            if judge.has_doubtful_commas and not is_declared:
-                self._file.warn(
-                    f"column {name!r} has commas between digits, and is text. Declare it in schema=."
-                )
             self._kept.append(index)
-            fields.append(self._declared.field(name) if is_declared else pa.field(name, judge.type))
+            fields.append(
+                self._declared.field(name) if name in self._declared.names else self._judged(name, judge)
+            )
         return pa.schema(fields)
+
+    def _judged(self, name: str, judge: ColumnJudge) -> pa.Field:
+        if judge.example and judge.is_ambiguous and any(one.has_decimal_commas for one in self._judges):
+            line, value = judge.example
+            raise self._file.error(
+                line,
+                f"{value!r} in column {name!r} could have a decimal point or a thousands separator, as other "
+                "columns have decimal commas. Declare it in schema=: a float for a point, or a string.",
+            )
+        if judge.stray_text:
+            line, value = judge.stray_text
+            self._file.warn(f"line {line}: {value!r:.60} is not a number, so column {name!r} is text.")
+        if judge.has_doubtful_commas:
+            self._file.warn(f"column {name!r} has commas between digits, and is text. Declare it in schema=.")
+        return pa.field(name, judge.type)
 
     def finish(self, draft: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]:
         columns = [

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from ...errors import InputError
 from .csv_records import BadQuoting, Dialect
@@ -24,8 +25,7 @@ _YEAR = re.compile(r"(19|20)\d\d")
 ANNOUNCEMENT = re.compile(r'"?sep=(.)"?[\r\n]*', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     dialect: Dialect
     names: list[str]
     """Empty where the header has no name for a column."""

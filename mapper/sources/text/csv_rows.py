@@ -13,16 +13,12 @@ import pyarrow.compute as pc
 from ...errors import InputError
 from ...values.buffers import Mask, from_numbers, numbers_of
 from .csv_heading import ANNOUNCEMENT, Heading
+from .csv_records import BadQuoting
 from .file import TextFile
 
 MAX_SURPLUS_CELLS = 1 << 14
 """Empty ones beyond the header's. A spreadsheet has no more columns than this."""
 MAX_LISTED_LINES = 10
-_AS_GIVEN = "With delimiter=, the first line is the header and every other is a row."
-
-
-class StrayQuotes(Exception):
-    """Between tabs, quotes that seemed to enclose a value are text."""
 
 
 class CsvRows:
@@ -33,55 +29,50 @@ class CsvRows:
         self._named_width = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
         self._needs_quotes = False
         self._ends_in_returns: bool | None = None
-        self._noted: dict[str, tuple[list[int], int]] = {}
+        self._left_out: dict[str, tuple[list[int], int]] = {}
         self._joined_line = self._return_line = 0
 
     def blocks(self) -> Iterator[pa.RecordBatch]:
         """Every cell as text, and in a last column each row's line."""
+        heading, warn = self._heading, self._file.warn
+        top = "the header was" if heading.has_header else "the rows were"
         for lines, texts in self._dialect.records(self._file):
             if self._ends_in_returns is None:
                 self._ends_in_returns = texts[0][-1] == "\r"
-            first = bisect.bisect_left(lines, self._heading.line + self._heading.has_header)
-            self._see_top(lines[:first], texts[:first])
+            first = bisect.bisect_left(lines, heading.line + heading.has_header)
+            above = (
+                line
+                for line, text in zip(lines, texts[:first], strict=False)
+                if not ANNOUNCEMENT.fullmatch(text)
+            )
+            self._leave_out(
+                [line for line in above if line < heading.line], f"{top} found at line {heading.line}"
+            )
             if lines := lines[first:]:
                 self._see_breaks(lines, texts := texts[first:])
                 if (rows := self._rows(lines, texts)).num_rows:
                     yield rows
         self._doubt_quotes()
         if self._joined_line:
-            self._note(
-                "a quoted value goes on over lines that could each be a row. It was kept whole.",
-                [self._joined_line],
+            warn(
+                f"line {self._joined_line}: a quoted value takes in lines that could each be a row. It was kept whole."
             )
         if self._return_line:
-            self._note("a lone carriage return was taken for the end of a row.", [self._return_line])
-        for what, (lines, count) in self._noted.items():
+            warn(f"line {self._return_line}: a lone carriage return was taken for the end of a row.")
+        for reason, (lines, count) in self._left_out.items():
+            listed = ", ".join(f"line {line}" for line in sorted(lines))
             more = f" and {count - len(lines):,} more" * (count > len(lines))
-            self._file.warn(f"{', '.join(f'line {line}' for line in sorted(lines))}{more}: {what}")
+            warn(f"{listed}{more}: left out, as {reason}. With delimiter=, no line is left out.")
 
-    def _note(self, what: str, lines: list[int]) -> None:
+    def _leave_out(self, lines: list[int], reason: str) -> None:
         if lines:
-            known, count = self._noted.get(what, ([], 0))
-            self._noted[what] = (known + lines)[:MAX_LISTED_LINES], count + len(lines)
-
-    def _see_top(self, lines: list[int], texts: list[str]) -> None:
-        start, has_header = self._heading.line, self._heading.has_header
-        above = [
-            line
-            for line, text in zip(lines, texts, strict=True)
-            if line < start and not ANNOUNCEMENT.fullmatch(text)
-        ]
-        self._note(
-            f"left out, as the {'header was' if has_header else 'rows were'} found at line {start}. {_AS_GIVEN}",
-            above,
-        )
+            known, count = self._left_out.get(reason, ([], 0))
+            self._left_out[reason] = (known + lines)[:MAX_LISTED_LINES], count + len(lines)
 
     def _see_breaks(self, lines: list[int], texts: list[str]) -> None:
         """Look for rows that a stray character may have split or joined."""
         if not self._return_line and not self._ends_in_returns:
-            self._return_line = next(
-                (line for line, text in zip(lines, texts, strict=True) if text[-1] == "\r"), 0
-            )
+            self._return_line = next((lines[at] for at, text in enumerate(texts) if text[-1] == "\r"), 0)
         if self._dialect.delimiter == "\t" and self._dialect.has_quotes:
             for line, text in zip(lines, texts, strict=True):
                 parts = re.findall(r"[^\r\n]+", text) if '"' in text else []
@@ -96,7 +87,7 @@ class CsvRows:
                 f"line {self._joined_line}: a quote opens here and closes lines later, but every line is a whole row, "
                 "so quotes were read as text. If they enclose values, pass file_format='csv' and delimiter='\\t'."
             )
-            raise StrayQuotes
+            raise BadQuoting(self._joined_line)
 
     def _rows(self, lines: list[int], texts: list[str]) -> pa.RecordBatch:
         columns, others = self._dialect.parse(texts, len(self._names))
@@ -115,12 +106,12 @@ class CsvRows:
 
     def _fitted(self, columns: list[pa.Array], lines: list[int]) -> pa.RecordBatch:
         """Rows of one width, as wide as the header."""
-        width, numbers = len(self._names), from_numbers(np.array(lines, np.int64))
+        width, numbers = len(self._names), np.array(lines, np.int64)
         # With one column, `""` is a row that has no value.
         leaves_out = self._guesses and width > 1
         is_kept = ~_rows_like(columns, [""] * len(columns)) if leaves_out else np.ones(len(lines), np.bool_)
-        self._note(f"left out, as every cell is blank. {_AS_GIVEN}", numbers_of(numbers)[~is_kept].tolist())
-        is_misfit = is_kept.copy() if len(columns) < self._named_width else np.zeros_like(is_kept)
+        self._leave_out(numbers[~is_kept].tolist(), "every cell is blank")
+        is_misfit = is_kept & (len(columns) < self._named_width)
         if surplus := columns[width:]:
             is_misfit = ~_rows_like(surplus, [""] * len(surplus))
         if is_misfit.any():
@@ -128,11 +119,9 @@ class CsvRows:
         columns = columns[:width] + [pa.repeat("", len(lines)) for _ in range(width - len(columns))]
         if leaves_out:
             is_header = is_kept & _rows_like([pc.utf8_ltrim(columns[0], "\ufeff"), *columns[1:]], self._names)
-            self._note(
-                f"left out, as it repeats the header. {_AS_GIVEN}", numbers_of(numbers)[is_header].tolist()
-            )
+            self._leave_out(numbers[is_header].tolist(), "it repeats the header")
             is_kept &= ~is_header
-        batch = pa.record_batch([*columns, numbers], names=list(map(str, range(width + 1))))
+        batch = pa.record_batch([*columns, from_numbers(numbers)], names=list(map(str, range(width + 1))))
         return batch if is_kept.all() else batch.filter(from_numbers(is_kept))
 
     def _ragged(self, line: int, width: int) -> InputError:

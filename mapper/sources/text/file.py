@@ -34,25 +34,19 @@ BLOCK_BYTES = 64 << 10
 _HIGH_BYTES = bytes(range(128, 256))
 _MOJIBAKE = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|^\xef\xbb\xbf")
 """Another script, or UTF-8. Windows-1252 would turn these into letters without complaint."""
-_DAMAGE = (
-    OSError,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    zstd.ZstdError,
-    zipfile.BadZipFile,
-    pa.ArrowException,
-)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, pa.ArrowException)
 
 
 def _only_member(raw: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(raw)
     names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
     if len(names) != 1:
-        is_excel = "[Content_Types].xml" in names
-        raise RuntimeError(
-            "it is an Excel workbook. Export it as CSV" if is_excel else "it is an archive. Unpack it"
+        what = (
+            "an Excel workbook. Export it as CSV"
+            if "[Content_Types].xml" in names
+            else "an archive. Unpack it"
         )
+        raise RuntimeError(f"it is {what}")
     return archive.open(names[0])
 
 
@@ -113,31 +107,26 @@ class TextFile:
                     yield block
         except RuntimeError as error:
             raise InputError(f"cannot read {self.path}: {error}.") from None
-        except _DAMAGE as error:
+        except (OSError, *_DAMAGE) as error:
             raise unreadable_input(self.path, error) from error
 
     def pieces(self) -> Iterator[str]:
         """The text, with its line endings as they are."""
         decoder, line = codecs.getincrementaldecoder(self._encoding)(), 1
-        advice = "Name the one it has with encoding=, such as 'cp1251' or 'shift_jis'."
         for number, block in enumerate(itertools.chain(self._blocks(), [b""])):
-            if self._is_guess and (odd := _MOJIBAKE.search(block)):
-                text = block.decode(errors="replace")
-                line += (
-                    text.count("\n", 0, text.find("\ufffd"))
-                    if "\ufffd" in text
-                    else block.count(b"\n", 0, odd.start())
-                )
-                raise self.error(
-                    line, f"it is not UTF-8 throughout, and its encoding cannot be told. {advice}"
-                )
             try:
+                if self._is_guess and (odd := _MOJIBAKE.search(block)):
+                    block.decode()  # Most often this fails, at the byte that keeps the file from being UTF-8.
+                    raise UnicodeDecodeError(
+                        "cp1252", block, *odd.span(), "this is UTF-8, and other lines are not"
+                    )
                 text = decoder.decode(block, final=not block)
             except UnicodeError as error:
-                line += (
-                    error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
-                )
-                raise self.error(line, f"it is not {self._encoding.upper()} ({error}). {advice}") from None
+                line += getattr(error, "object", b"").count(b"\n", 0, getattr(error, "start", 0))
+                cause = f"it is not {getattr(error, 'encoding', self._encoding).upper()} ({error})"
+                raise self.error(
+                    line, f"{cause}. Name its encoding with encoding=, such as 'cp1251'."
+                ) from None
             if (hole := text.find("\0" * 8)) >= 0:
                 raise self.error(line + text.count("\n", 0, hole), "it is not text, or is damaged.")
             line += text.count("\n")
@@ -146,10 +135,8 @@ class TextFile:
     def read_on(self, pieces: Iterator[str], rest: str, count: int, line: int) -> str:
         """At least `count` more characters, or what is left, after `rest`: the start of the record at `line`."""
         if len(rest) > MAX_RECORD_CHARS:
-            raise self.error(
-                line,
-                f"a record is longer than the limit of {MAX_RECORD_CHARS:,} characters. Look for an unclosed quote.",
-            )
+            cause = f"a record is longer than the limit of {MAX_RECORD_CHARS:,} characters"
+            raise self.error(line, f"{cause}. Look for an unclosed quote.")
         # Several times as much again, so that a long record is parsed a few times and not thousands.
         more, wanted = [], max(count, min(3 * len(rest), MAX_RECORD_CHARS + 1 - len(rest)))
         for piece in pieces:

@@ -10,8 +10,7 @@ import dataclasses
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -19,7 +18,7 @@ from ..launcher import Launcher
 from ..limits import usable_cpus
 from ..messages import WorkerSpec
 from ..protocol import Event, TaskStatus
-from ..relay import Recorder, Utterance
+from ..relay import Utterance
 from ..scratch import private_file
 from ..shipping.bundle import Package, lay_out
 from ..slots import Slots
@@ -33,8 +32,7 @@ Inspection = Callable[[str], Sequence[Exception]]
 LISTEN_SECONDS = 0.05
 
 
-@dataclass(frozen=True)
-class Brief:
+class Brief(NamedTuple):
     """What every agent of a job is told."""
 
     spec: WorkerSpec
@@ -44,8 +42,7 @@ class Brief:
     workers: int
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(NamedTuple):
     seconds: float
     """The longest that the agent may take to answer."""
     has_neighbours: bool
@@ -54,8 +51,7 @@ class Order:
     fresh: bool = False
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     node: str
     utterances: Sequence[Utterance] = ()
     event: Event | None = None
@@ -76,7 +72,7 @@ class Agent:
         self._node: str = ray.get_runtime_context().get_node_id()
         self._launcher: Launcher | None = None
         self._job = contextlib.ExitStack()
-        self._recorder = Recorder()
+        self._heard: list[Utterance] = []
 
     def check(self, check: Inspection) -> Sequence[Exception]:
         return check_node(check)
@@ -99,7 +95,9 @@ class Agent:
             caps_reserve=False,
         )
         spec = dataclasses.replace(spec, payload_path=path, module_roots=roots)
-        self._executor = LocalExecutor(self._launcher, Slots([rank]), spec, self._recorder, self._watchdog)
+        self._executor = LocalExecutor(
+            self._launcher, Slots([rank]), spec, self._heard.append, self._watchdog
+        )
         job.callback(self._executor.close)
         return Report(self._node)
 
@@ -117,16 +115,20 @@ class Agent:
             events = executor.wait(LISTEN_SECONDS)
         return Report(
             self._node,
-            self._recorder.take(),
+            self._take_heard(),
             next(iter(events), None),
             next(iter(executor.statuses().values()), None),
             executor.memory_bytes(),
             executor.setup_seconds(),
         )
 
+    def _take_heard(self) -> list[Utterance]:
+        heard, self._heard[:] = self._heard[:], []
+        return heard
+
     def end(self) -> Report:
         self._job.close()
-        return Report(self._node, self._recorder.take())
+        return Report(self._node, self._take_heard())
 
     def close(self) -> None:
         self.end()

@@ -179,7 +179,7 @@ class RayExecutor:
         member.node, member.report, self._losses_in_a_row = report.node, report, 0
         member.problem = next(iter(report.problems), None)
         for utterance in report.utterances:
-            self._listener.hear(utterance)
+            self._listener(utterance)
         if member.is_ending:
             self._fleet.release(member.agent, report.node)
             self._forget(member)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..protocol import Context
 
 
-@dataclass(frozen=True)
-class SealedTask:
+class SealedTask(NamedTuple):
     data: bytes
 
     def run(self, context: Context) -> bytes:

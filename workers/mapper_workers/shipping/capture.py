@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .origins import is_users_module
 from .references import Chain, Import, references_in
@@ -37,8 +37,7 @@ class InstalledModule:
     """State of the module that a new process would not have."""
 
 
-@dataclass(frozen=True)
-class Captured:
+class Captured(NamedTuple):
     home: ModuleType | None
     """The module whose namespace is the function's globals, if any is."""
     globals: dict[str, Any]

@@ -10,7 +10,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import xxhash
@@ -46,8 +46,7 @@ class Unhashable(Exception):
         super().__init__(f"{' -> '.join(trail)}: {reason}")
 
 
-@dataclasses.dataclass(frozen=True)
-class Digest:
+class Digest(NamedTuple):
     whole: str
     parts: dict[str, str]
     """Short digests of named values and packages, to tell a user which of them changed."""

@@ -12,9 +12,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -35,8 +34,7 @@ _GENERATORS = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomSt
 _registry_lock = threading.RLock()
 
 
-@dataclass(frozen=True)
-class Shipment:
+class Shipment(NamedTuple):
     chunks: tuple[bytes, ...]
     """The contents of the file that `unpack` reads."""
     installed_modules: tuple[str, ...]

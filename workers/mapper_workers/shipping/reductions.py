@@ -32,7 +32,7 @@ def special_reduction(obj: Any) -> tuple[Any, ...] | None:
     if type(obj) is functools.cached_property:
         return stored.cached_property, (obj.func, obj.attrname)
     if type(obj) is FORWARD_REFERENCE:
-        return functools.partial(FORWARD_REFERENCE, module=obj.__forward_module__), (obj.__forward_arg__,)
+        return functools.partial(type(obj), module=obj.__forward_module__), (obj.__forward_arg__,)
     for module_name, name in _GLOBAL_GENERATORS:
         if obj is getattr(sys.modules.get(module_name), name, None):
             return stored.module_attribute, (module_name, name)
