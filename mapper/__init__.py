@@ -8,11 +8,10 @@ The names in `__all__` are the whole public interface.
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import CorruptDataError, Failure, InputError, MapError, MapperError, OutputError, SchemaError
-from .stored import stand_in_for_old_modules
+from .stored import definition_of, stand_in_for_old_modules
 
 if TYPE_CHECKING:
     from .api.dataset import Dataset
@@ -36,22 +35,14 @@ __all__ = [
     "load_splits",
 ]
 
-# Imported on first use. Every worker imports this package, and needs none of these.
-_LAZY = {
-    "Config": ".config",
-    "Dataset": ".api.dataset",
-    "Pool": ".api.pool",
-    **dict.fromkeys(("concat", "load", "load_splits"), ".api.loading"),
-}
-
-
 stand_in_for_old_modules()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    """Imports on first use. Every worker imports this package, and needs little of it."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(_LAZY[name], __name__), name)
+    value = globals()[name] = definition_of(name)
     return value
 
 

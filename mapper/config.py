@@ -1,7 +1,5 @@
 """A pool's settings, from arguments, `MAPPER_*` variables and TOML."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import os
@@ -11,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import platformdirs
 from pydantic import ByteSize, Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 
 from mapper_workers.limits import usable_cpus
 
@@ -90,16 +88,9 @@ class Config(BaseSettings):
         return count
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
+    def settings_customise_sources(cls, settings_cls: type[BaseSettings], **sources: Any) -> Any:  # type: ignore[override]
         from_file = _read_toml(DEFAULT_FILE) if DEFAULT_FILE.is_file() else {}
-        return init_settings, env_settings, InitSettingsSource(settings_cls, from_file)
+        return sources["init_settings"], sources["env_settings"], InitSettingsSource(settings_cls, from_file)
 
 
 def combine(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:

@@ -1,7 +1,5 @@
 """The errors that callers can catch. Each says what happened, where, and what to do next."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

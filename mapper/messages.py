@@ -1,7 +1,5 @@
 """Text for people to read."""
 
-from __future__ import annotations
-
 
 def printable(text: str) -> str:
     """One line, with control characters spelt out, so that a user's text cannot steer a terminal."""

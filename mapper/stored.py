@@ -5,8 +5,6 @@ is written as `mapper.stored.<name>`, and `_HOMES` is all that a move has to cha
 attributes of the classes, are part of the format.
 """
 
-from __future__ import annotations
-
 import importlib
 import sys
 from typing import Any, TypeVar
@@ -19,8 +17,9 @@ _HOMES = [
     ("mapper.api.dataset", "mapper.dataset.dataset", "Dataset new_dataset"),
     ("mapper.api.loading", "mapper.dataset.loading", "concat load load_splits"),
     ("mapper.api.pool", "mapper.pool", "Pool"),
+    ("mapper.config", "mapper.config", "Config"),
     ("mapper.fs.s3", "mapper.sources.stamps", "_ObjectStamp"),
-    ("mapper.fs.stamps", "mapper.sources.stamps", "Stamp"),
+    ("mapper.fs.interface", "mapper.sources.stamps", "Stamp"),
     ("mapper.sources.formats.arrow", "mapper.sources.ipc", "ArrowFile ArrowStream"),
     ("mapper.sources.formats.parquet", "mapper.sources.parquet", "ParquetFile"),
     ("mapper.sources.fragments", "mapper.sources.fragments", "FragmentSource"),
@@ -49,10 +48,13 @@ def stored(definition: T) -> T:
     return definition
 
 
-def __getattr__(name: str) -> Any:
+def definition_of(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"nothing is stored under the name {name!r}")
     return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+__getattr__ = definition_of
 
 
 def stand_in_for_old_modules() -> None:

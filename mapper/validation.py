@@ -1,10 +1,8 @@
 """Shared pieces for checking settings and arguments."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, StrictBool, ValidationError
@@ -21,6 +19,7 @@ def _whole_number(value: Any) -> Any:
 NotBool = BeforeValidator(_whole_number)
 Count = Annotated[int, Field(ge=0), NotBool]
 PositiveCount = Annotated[int, Field(ge=1), NotBool]
+BatchSize = Literal["auto"] | PositiveCount
 Whole = Annotated[int, NotBool]
 Seconds = Annotated[float, Field(gt=0), NotBool]
 Flag = StrictBool

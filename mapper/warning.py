@@ -1,7 +1,5 @@
 """Warn at the user's own line, however deep in this package, and on whichever thread, the cause was found."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import warnings

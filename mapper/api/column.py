@@ -1,7 +1,5 @@
 """One column of a dataset, read only where it is asked for."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Iterator, Sequence
 from itertools import islice

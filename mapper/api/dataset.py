@@ -118,13 +118,11 @@ class Dataset:
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """A view of the rows at these indices, in this order. They may repeat."""
-        is_whole_range = isinstance(indices, range) and all(
-            0 <= end < len(self) for end in (*indices[:1], *indices[-1:])
-        )
-        chosen = (
-            indices if isinstance(indices, range) and is_whole_range else checked_indices(indices, len(self))
-        )
-        return self._view(Selection(self._source, chosen))
+        if not (
+            isinstance(indices, range) and all(0 <= end < len(self) for end in (*indices[:1], *indices[-1:]))
+        ):
+            return self._view(Selection(self._source, checked_indices(indices, len(self))))
+        return self._view(Selection(self._source, indices))
 
     def shuffle(self, seed: int | None = None) -> Dataset:
         """A view of the rows in random order: for a given seed, the order that `datasets` gives."""

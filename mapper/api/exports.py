@@ -1,7 +1,5 @@
 """The ways out of a dataset that need only Arrow."""
 
-from __future__ import annotations
-
 import secrets
 
 import pyarrow as pa

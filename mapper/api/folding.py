@@ -1,7 +1,5 @@
 """The last step of `reduce`: join the partials that its job stored, one for each batch."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable
 from typing import Any

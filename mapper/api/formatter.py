@@ -1,7 +1,5 @@
 """Arrow data in the format that a dataset hands out."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """Row numbers as users give them."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import operator

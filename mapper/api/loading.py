@@ -1,7 +1,5 @@
 """`load`, `load_splits` and `concat`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -215,8 +213,6 @@ class _Loader:
 
     def finish(self, dataset: Dataset) -> Dataset:
         check_columns(self.options.declared.names, dataset.schema, "schema=")
-        return (
-            dataset
-            if self.columns is None
-            else dataset.select_columns(dataset._named(self.columns, "columns="))
-        )
+        if self.columns is None:
+            return dataset
+        return dataset.select_columns(dataset._named(self.columns, "columns="))

@@ -1,7 +1,5 @@
 """`Dataset.save`: a job that changes no row, run in the caller."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

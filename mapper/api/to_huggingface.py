@@ -1,7 +1,5 @@
 """A dataset as a Hugging Face one. That library reads only streams, and lacks several of Arrow's types."""
 
-from __future__ import annotations
-
 from typing import Any, BinaryIO
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """The `mapper` command. It exits with 0 when all is well, 1 when not, and 2 for a wrong call."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import os

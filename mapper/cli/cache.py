@@ -1,7 +1,5 @@
 """`mapper cache list` and `mapper cache clean`."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from pathlib import Path

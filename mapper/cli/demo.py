@@ -1,7 +1,5 @@
 """`mapper demo`: a real map over the source of Python's standard library."""
 
-from __future__ import annotations
-
 import ast
 import sysconfig
 import tempfile

@@ -1,7 +1,5 @@
 """The commands that take a job's or a dataset's path. Each returns whether all is well."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

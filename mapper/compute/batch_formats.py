@@ -1,7 +1,5 @@
 """A batch as the function gets it, in each format, and the columns that the call leaves."""
 
-from __future__ import annotations
-
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

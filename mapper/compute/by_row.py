@@ -1,7 +1,5 @@
 """Call the function once a row. The loop in `_call_each` is the hot path of the whole package."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import time
@@ -104,15 +102,11 @@ class RowRunner:
         return lookahead.close
 
     def _unread_columns(self, batch: pa.RecordBatch) -> dict[str, UnreadColumn]:
-        format = self._plan.format
-        return {
-            name: UnreadColumn(
-                functools.partial(_decode_chunk, array, field.type, format),
-                is_immutable(field.type, format),
-                format,
-            )
-            for (name, field), array in zip(self._fields.items(), batch.columns, strict=True)
-        }
+        format, columns = self._plan.format, {}
+        for (name, field_), array in zip(self._fields.items(), batch.columns, strict=True):
+            decoder = functools.partial(_decode_chunk, array, field_.type, format)
+            columns[name] = UnreadColumn(decoder, is_immutable(field_.type, format), format)
+        return columns
 
     def _run_chunk(self, chunk: Chunk) -> bool:
         segment, index = self._segment, 0
@@ -216,14 +210,9 @@ class RowRunner:
             if name not in self._fields:
                 columns[name] = PythonColumn([one.get(name) for one in updates])
         first_row = chunk.first_row + start
-        firsts = {
-            RETURNED_NONE: min(
-                (index for index in step.returned_none if start <= index < stop), default=None
-            ),
-            RETURNED_VALUE: next(
-                (index for index in range(start, stop) if index not in step.returned_none), None
-            ),
-        }
+        first_none = min((index for index in step.returned_none if start <= index < stop), default=None)
+        first_value = next((index for index in range(start, stop) if index not in step.returned_none), None)
+        firsts = {RETURNED_NONE: first_none, RETURNED_VALUE: first_value}
         returns = {form: chunk.first_row + index for form, index in firsts.items() if index is not None}
         return Rows(columns, stop - start, lambda index: first_row + index, first_rows, returns)
 

@@ -1,7 +1,5 @@
 """`filter` and `flat_map`, a row at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from abc import abstractmethod
@@ -110,14 +108,8 @@ def _as_rows(groups: list[list[dict[Any, Any]]], first_row: int) -> Rows:
     rows = [row for group in groups for row in group]
     owners = [first_row + index for index, group in enumerate(groups) for _ in group] or [first_row]
     columns, first_rows = columns_of(rows)
-    return Rows(
-        columns,
-        len(rows),
-        owners.__getitem__,
-        first_rows,
-        {RETURNED_VALUE: first_row},
-        keeps_column_order=False,
-    )
+    returns = {RETURNED_VALUE: first_row}
+    return Rows(columns, len(rows), owners.__getitem__, first_rows, returns, keeps_column_order=False)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,5 @@
 """Turn the user's function and the job's options into one callable of a row or a batch."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import random

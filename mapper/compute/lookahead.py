@@ -1,7 +1,5 @@
 """Run an `async def` on many rows at once, while the runners go on taking results one by one, in order."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import inspect

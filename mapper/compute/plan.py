@@ -22,7 +22,7 @@ from ..values.kinds import schema_from_bytes, schema_to_bytes
 from ..values.tables import SchemaRules
 
 if TYPE_CHECKING:
-    from ..validation import Count, Flag, Names, NameSet, PositiveCount, Seconds, Whole
+    from ..validation import BatchSize, Count, Flag, Names, NameSet, PositiveCount, Seconds, Whole
 
 Kind = Literal["map", "filter", "flat_map", "reduce"]
 PARTIAL_COLUMN = "partial"
@@ -48,14 +48,10 @@ def _option(default: Any, role: Role, meaning: str = "", only: tuple[Kind, ...] 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     batched: Flag = _option(False, Role.POSITION, "Give `fn` a mapping of columns.", ("map", "filter"))
-    batch_size: Literal["auto"] | PositiveCount = _option(
-        "auto", Role.VALUES, "Rows a batch: 1,000, or fewer if they pass 32 MB.", ("map", "filter", "reduce")
-    )
+    batch_size: BatchSize = _option("auto", Role.VALUES, "Rows a batch.", ("map", "filter", "reduce"))
     format: Format | None = _option(None, Role.VALUES, "What `fn` gets, if not the dataset's format.")
     input_columns: Names | None = _option(None, Role.VALUES, "Pass these as arguments instead of the row.")
-    remove_columns: NameSet | None = _option(
-        None, Role.VALUES, "Drop these after `fn` has seen them, unless it assigns or returns them.", ("map",)
-    )
+    remove_columns: NameSet | None = _option(None, Role.VALUES, "Drop these after `fn` has run.", ("map",))
     with_indices: Flag = _option(False, Role.POSITION, "Also pass the row's index, or the batch's indices.")
     with_rank: Flag = _option(False, Role.VALUES, "Also pass the worker's slot, from 0 to `workers - 1`.")
     fn_kwargs: Mapping[str, Any] | None = _option(None, Role.PARSED, "Keywords of `fn` or its constructor.")

@@ -1,7 +1,5 @@
 """The one retry policy: what is tried again, how often, and after what pause."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """The dict that the function gets. A column is converted only when some row first reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, NoReturn
 

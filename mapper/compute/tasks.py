@@ -1,7 +1,5 @@
 """The two tasks of a job: map a range of rows, and rewrite a segment under a wider schema."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The two places where a pool's workers can run: this machine, and a Ray cluster."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -21,7 +19,8 @@ from ..results.documents import StoredJob
 from ..results.layout import Layout
 from ..sources.source import Source
 
-TASK_MODULES = ("mapper.compute.tasks",)
+TASK_MODULES = ("mapper.compute.tasks", "mapper.sources.fragments", "mapper.sources.views.columns")
+"""What nearly every task needs. The template imports them, so that each worker does not."""
 TEMPLATE_ENVIRONMENT = {
     # A thread in the template would rule out forking.
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
@@ -66,8 +65,9 @@ class LocalBackend:
         if self._rank_environments:
             # A library may look for devices as it is imported, which must then be in the worker.
             spec = dataclasses.replace(spec, preload=TASK_MODULES, rank_environments=self._rank_environments)
-        watchdog = Watchdog(self.workers, spec.memory_limit_bytes, spec.timeout_seconds)
-        return LocalExecutor(self._launcher, self._slots, spec, assignment.listener, watchdog)
+        return LocalExecutor(
+            self._launcher, self._slots, spec, assignment.listener, Watchdog(self.workers, spec)
+        )
 
     def close(self) -> None:
         self._launcher.close()

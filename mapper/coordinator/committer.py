@@ -1,7 +1,5 @@
 """Commit shards on a thread of their own, so that syncing one overlaps computing the next."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from collections.abc import Sequence

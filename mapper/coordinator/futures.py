@@ -1,7 +1,5 @@
 """Jobs that run on threads of their own: those submitted, and the splits of one call."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Turn Ctrl-C into a request that the coordinator can act on between two steps."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading

@@ -1,7 +1,5 @@
 """The segments that a running job has, and the facts about them."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The loop between the scheduler, which decides, and the executor and committer, which act."""
 
-from __future__ import annotations
-
 import errno
 import time
 from abc import ABC, abstractmethod

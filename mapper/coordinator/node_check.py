@@ -1,7 +1,5 @@
 """What a job needs of every node of a cluster. It runs there, and imports little, since the job waits."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import hashlib

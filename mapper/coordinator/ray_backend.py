@@ -1,7 +1,5 @@
 """Workers on a Ray cluster: what a job sends along, and what it makes sure of first."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 

@@ -1,7 +1,5 @@
 """The two ways into a job: a call, and the resuming of what a folder holds."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """What a pool lends each of its jobs, and how their workers are set up."""
 
-from __future__ import annotations
-
 from mapper_workers.messages import WorkerSpec
 from mapper_workers.relay import log_levels
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import heapq
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mapper_workers.protocol import Call, Died, TaskStatus
@@ -107,34 +107,25 @@ class _Running:
     seconds_a_row: float = 0.0
 
 
-@dataclass
 class Scheduler:
-    policy: Policy
-    skipped: int = 0
-    failures: list[Failure] = field(default_factory=list)
-    """Of rows that were given up, not skipped."""
-    is_halted: bool = False
-
-    def __post_init__(self) -> None:
-        self.done_rows = self._given_up_rows = self._gap_rows = self._total_rows = 0
-        self._plan = self.policy.plan
+    def __init__(self, spans: Iterable[Span], policy: Policy, skipped: int = 0) -> None:
+        self.policy, self._plan = policy, policy.plan
+        self.skipped = skipped
+        self.failures: list[Failure] = []
+        """Of rows that were given up, not skipped."""
+        self.is_halted = False
+        self.done_rows = self._given_up_rows = self._gap_rows = 0
         self._gaps: list[_Gap] = []
         self._running: dict[int, _Running] = {}
-        self._next_task_id = 0
+        self._task_ids = itertools.count()
         self._rows_a_second: float | None = None
         self._deaths: Counter[Call] = Counter()
         self._fatal_calls: dict[int, dict[Call, Failure]] = {}
-        self._concurrency = self.policy.workers
-        self._calm_tasks = 0
-        self._patience_tasks = 1
-
-    @classmethod
-    def over(cls, spans: Iterable[Span], policy: Policy, skipped: int = 0) -> Scheduler:
-        scheduler = cls(policy, skipped)
+        self._concurrency = policy.workers
+        self._calm_tasks, self._patience_tasks = 0, 1
         for span in spans:
-            scheduler._queue(span)
-        scheduler._total_rows = scheduler._gap_rows
-        return scheduler
+            self._queue(span)
+        self._total_rows = self._gap_rows
 
     @property
     def most_tasks(self) -> int:
@@ -197,12 +188,11 @@ class Scheduler:
         wanted = self._next_size()
         gap, is_suspect = heapq.heappop(self._gaps)
         self._gap_rows -= gap.rows
-        edge = self.policy.edges[
-            (next_edge := bisect.bisect_right(self.policy.edges, gap.start)) : next_edge + 1
-        ]
+        next_edge = bisect.bisect_right(self.policy.edges, gap.start)
+        edge = self.policy.edges[next_edge : next_edge + 1]
         span = gap if is_suspect else Span(gap.start, min(gap.start + wanted, gap.stop, *edge))
         self._queue(Span(span.stop, gap.stop))
-        task_id, self._next_task_id = self._next_task_id, self._next_task_id + 1
+        task_id = next(self._task_ids)
         self._running[task_id] = _Running(span)
         limit = self._plan.error_limit
         # Calls are condemned only in a batch that then runs as a gap of its own.
@@ -293,10 +283,8 @@ class Scheduler:
         if self._gaps or is_splitting or not beat.has_spare_worker or len(self._running) >= self._concurrency:
             return []
         slowest = max(left, key=left.__getitem__, default=None)
-        return (
-            self._interrupt([slowest])
-            if slowest is not None and left[slowest] > WORTH_SPLITTING_SECONDS
-            else []
+        return self._interrupt(
+            [slowest] if slowest is not None and left[slowest] > WORTH_SPLITTING_SECONDS else []
         )
 
     def _seconds_left(self, task: _Running, status: TaskStatus) -> float:
@@ -317,7 +305,7 @@ class Scheduler:
         """The invariants, for tests."""
         spans = sorted([gap.span for gap in self._gaps] + [task.span for task in self._running.values()])
         assert all(span.rows > 0 and span.start % self._plan.grid == 0 for span in spans)
-        assert all(first.stop <= second.start for first, second in pairwise(spans))
+        assert all(first.stop <= second.start for first, second in itertools.pairwise(spans))
         assert self._gap_rows == sum(gap.span.rows for gap in self._gaps)
         assert sum(span.rows for span in spans) + self.done_rows + self._given_up_rows == self._total_rows
         assert len(self._running) <= self.policy.workers

@@ -1,7 +1,5 @@
 """The passes that workers make over a job: mapping the rows that are left, and rewriting shards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -27,7 +25,7 @@ AUTO_SHARD_BYTES = 256 << 20
 
 class MapStage(Stage):
     def __init__(self, source: Source, policy: Policy, ledger: Ledger, destination: Destination) -> None:
-        self.scheduler = Scheduler.over(ledger.gaps(source.rows), policy, skipped=len(ledger.failures))
+        self.scheduler = Scheduler(ledger.gaps(source.rows), policy, skipped=len(ledger.failures))
         self.cause: tuple[int, PackedError] | None = None
         """The lowest row that raised, and its exception."""
         self._source = source
@@ -78,7 +76,7 @@ class RewriteStage(Stage):
         ledger: Ledger,
         destination: Destination,
     ) -> None:
-        self.scheduler = Scheduler.over([Span(0, len(records))], Policy(workers, Plan(), shard_size=1))
+        self.scheduler = Scheduler([Span(0, len(records))], Policy(workers, Plan(), shard_size=1))
         self.refusals: list[SchemaError] = []
         self.records = records
         self._indices = {record.segment.start: index for index, record in enumerate(records)}

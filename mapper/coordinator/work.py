@@ -1,7 +1,5 @@
 """Take a job from the segments that it has to a published result. The caller holds its lock."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import uuid

@@ -1,7 +1,5 @@
 """This machine's file systems, and those mounted on it."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import errno
@@ -16,8 +14,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from ..errors import InputError
-from .interface import SHARED, UNCOMMITTED_SUFFIX, AnyPath, FileSystem, Location, ReadAt
-from .stamps import Stamp
+from .interface import SHARED, UNCOMMITTED_SUFFIX, AnyPath, FileSystem, Location, ReadAt, Stamp
 
 _SYNC_FILE_RANGE_WRITE = 2
 

@@ -1,7 +1,5 @@
 """From the errors of a disk or a store to ours."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 from collections.abc import Iterator

@@ -1,16 +1,18 @@
 """What a file system can do. Code outside this package asks that, and never which one it is."""
 
-from __future__ import annotations
-
 import contextlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
 
+from ..errors import InputError
+from ..stored import stored
+from .errors import StorageError, unreachable
 from .s3_path import S3Path
-from .stamps import Stamp
 
 AnyPath = Path | S3Path
 Location = str | AnyPath
@@ -22,6 +24,31 @@ UNCOMMITTED_SUFFIX = ".tmp"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@stored
+@dataclass(frozen=True)
+class Stamp:
+    """What identifies a file's contents without reading them."""
+
+    path: str
+    size: int
+    mtime_ns: int
+
+    def _is_current(self) -> bool:
+        stat = os.stat(self.path)
+        return stat.st_mtime_ns == self.mtime_ns and stat.st_size == self.size
+
+    def check(self) -> None:
+        try:
+            if self._is_current():
+                return
+            change = "has changed since it was loaded"
+        except StorageError as error:
+            raise unreachable(error) from None
+        except OSError as error:
+            change = f"was there when it was loaded, but now: {error.strerror}"
+        raise InputError(f"the input {self.path} {change}. Put it back as it was, or load the dataset again.")
 
 
 class FileSystem(ABC):

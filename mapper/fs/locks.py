@@ -1,7 +1,5 @@
 """A lock file on a disk. It is there only while it is held."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl

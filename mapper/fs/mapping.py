@@ -1,7 +1,5 @@
 """Files mapped into memory, whose pages can be given back once they have been read."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

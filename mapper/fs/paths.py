@@ -1,19 +1,16 @@
 """From what users write to a path, and from a path to its file system."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path
 
 from ..errors import MapperError, OptionError
 from .disk import Disk
-from .interface import AnyPath, FileSystem, Location
+from .interface import AnyPath, FileSystem, Location, Stamp
 from .s3 import S3
 from .s3_client import VARIABLES
 from .s3_files import SCHEME
 from .s3_path import S3Path
-from .stamps import Stamp
 
 _DISK, _S3 = Disk(), S3()
 # One slash too, since that is what `Path("s3://bucket")` makes of it.

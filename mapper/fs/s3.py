@@ -1,7 +1,5 @@
 """S3, where nothing can be renamed, appended to, locked or mapped."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 import os
@@ -12,11 +10,10 @@ from dataclasses import dataclass
 from typing import IO, Any, BinaryIO, cast
 
 from ..stored import stored
-from .interface import SHARED, AnyPath, FileSystem, Location, ReadAt
+from .interface import SHARED, AnyPath, FileSystem, Location, ReadAt, Stamp
 from .s3_client import requesting
 from .s3_files import SCHEME, RangedFile, Upload, client_of
 from .s3_path import S3Path
-from .stamps import Stamp
 
 
 @stored

@@ -1,7 +1,5 @@
 """The S3 client of this process, set up from the standard AWS variables, and its errors."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import functools

@@ -1,7 +1,5 @@
 """An S3 object as a file: read by ranges, or written as a stream."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os

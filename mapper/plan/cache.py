@@ -1,7 +1,5 @@
 """Where a job without `output=` lives."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A job's identity, and words for how two jobs differ."""
 
-from __future__ import annotations
-
 from ..compute.plan import Plan, Role
 from ..results.documents import Fingerprint, Input, Job
 from ..results.segments import digest_of
@@ -97,9 +95,8 @@ def _changed_parts(old: Job, new: Job) -> str:
         return f", as far as can be told: {reason}"
     before, after = old.fingerprint.parts, new.fingerprint.parts
     changed = [name for name in {**after, **before} if name != "fn" and before.get(name) != after.get(name)]
-    return (
-        f" (changed: {', '.join(changed[:MAX_NAMED_CHANGES])})" if changed else " (in its own code or state)"
-    )
+    named = ", ".join(changed[:MAX_NAMED_CHANGES])
+    return f" (changed: {named})" if changed else " (in its own code or state)"
 
 
 def _changed_input(old: Input, new: Input) -> str:

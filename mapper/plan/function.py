@@ -1,7 +1,5 @@
 """The user's function as a job needs it: hashed for its identity, and pickled for its workers."""
 
-from __future__ import annotations
-
 import secrets
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Check a call's arguments, once, against their declarations in `Options`."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """From the arguments of a call to its jobs. Nothing is started or written here."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Callable, Mapping

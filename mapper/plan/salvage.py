@@ -1,7 +1,5 @@
 """When a folder gains, changes or loses files: the segments of an earlier job that still hold."""
 
-from __future__ import annotations
-
 import bisect
 import dataclasses
 from collections.abc import Sequence
@@ -63,11 +61,8 @@ def still_valid(old: Job, records: Sequence[Record], new: Job, plan: Plan) -> li
 def moved(record: Record, shift: int) -> Record:
     segment = record.segment
     facts = Facts.unpack(segment.facts).shifted(shift).pack() if shift else segment.facts
-    return record.model_copy(
-        update={
-            "segment": dataclasses.replace(
-                segment, start=segment.start + shift, stop=segment.stop + shift, facts=facts
-            ),
-            "failures": tuple(dataclasses.replace(one, row=one.row + shift) for one in record.failures),
-        }
+    segment = dataclasses.replace(
+        segment, start=segment.start + shift, stop=segment.stop + shift, facts=facts
     )
+    failures = tuple(dataclasses.replace(one, row=one.row + shift) for one in record.failures)
+    return Record(segment=segment, failures=failures, schemas=record.schemas)

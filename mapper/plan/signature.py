@@ -1,7 +1,5 @@
 """What can be told of the user's function without calling it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

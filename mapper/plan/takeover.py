@@ -1,7 +1,5 @@
 """Decide what a call makes of what its output already holds: reuse it, go on with it, or refuse."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import functools
@@ -141,16 +139,12 @@ def _usable(
 def _records_of(manifest: Manifest) -> list[Record]:
     failures = in_row_order(manifest.failures)
     rows = [failure.row for failure in failures]
-    return [
-        Record(
-            segment=segment,
-            failures=tuple(
-                failures[bisect.bisect_left(rows, segment.start) : bisect.bisect_left(rows, segment.stop)]
-            ),
-            schemas=(manifest.arrow_schema,) if segment.parts else (),
-        )
-        for segment in manifest.segments
-    ]
+    records = []
+    for segment in manifest.segments:
+        own = failures[bisect.bisect_left(rows, segment.start) : bisect.bisect_left(rows, segment.stop)]
+        schemas = (manifest.arrow_schema,) if segment.parts else ()
+        records.append(Record(segment=segment, failures=tuple(own), schemas=schemas))
+    return records
 
 
 def _on_grid_of(old: Job, stored: StoredJob) -> StoredJob:
@@ -162,9 +156,9 @@ def _check_may_keep(root: AnyPath, old: Job, new: Job, plan: Plan) -> None:
     changes = "; ".join(differences(old, new))
     kinds = {job.fingerprint.options.get("kind") for job in (old, new)}
     can_keep = old.input.digest == new.input.digest and old.grid == new.grid and len(kinds) == 1
-    if plan.if_changed == "keep" and can_keep:
-        return
     if plan.if_changed == "keep":
+        if can_keep:
+            return
         advice = (
             "if_changed='keep' needs the same input, method and batch size. Pass if_changed='restart' instead"
         )

@@ -1,7 +1,5 @@
 """Where readings are shown. This module has those that need no library; `terminal` has the bar."""
 
-from __future__ import annotations
-
 import contextlib
 import html
 import sys

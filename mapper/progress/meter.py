@@ -1,7 +1,5 @@
 """Turn a job's counts into readings, at the pace that the display wants."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

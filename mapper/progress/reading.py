@@ -1,7 +1,5 @@
 """One reading of a job's progress, and its words."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ..messages import bytes_text, duration_text

@@ -1,7 +1,5 @@
 """Progress bars in a terminal. All jobs of the process share one live area, one line each."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Iterator

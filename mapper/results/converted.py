@@ -1,7 +1,5 @@
 """Files in the cache that are made from an input, once, and can be made again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO

@@ -3,8 +3,6 @@
 A crash between any two steps here leaves a folder that the next writer can take up.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import re

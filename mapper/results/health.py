@@ -1,7 +1,5 @@
 """Decide which stored shards can be trusted."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The journal of a job in progress: one checksummed line for each committed segment."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import itertools

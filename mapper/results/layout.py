@@ -1,11 +1,9 @@
 """The names in a result's folder. They are part of the format."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
+import random
 import re
-import secrets
 from collections.abc import Callable, Iterator
 
 from ..fs.interface import UNCOMMITTED_SUFFIX, AnyPath
@@ -20,7 +18,7 @@ SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]+\.arrow")
 
 def shard_names(start_row: int) -> Iterator[str]:
     """Unused names for the parts of one segment, in the order that they sort."""
-    for number in itertools.count(secrets.randbits(47)):
+    for number in itertools.count(random.SystemRandom().getrandbits(47)):
         yield f"{start_row:020d}-{number:012x}.arrow"
 
 

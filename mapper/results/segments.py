@@ -1,7 +1,5 @@
 """The unit of truth: a range of input rows, and the files that hold its output."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import dataclass

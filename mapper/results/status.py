@@ -1,7 +1,5 @@
 """What a folder holds, found without changing it or running any stored code."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

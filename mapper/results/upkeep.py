@@ -1,7 +1,5 @@
 """List and remove what the cache holds. Only names that this package makes are ever touched."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

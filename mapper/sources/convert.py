@@ -4,8 +4,6 @@ A reader's `drafts` are the rows in whatever types lose nothing so far. Then it 
 `finish` each draft.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile
@@ -15,8 +13,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from ..fs.interface import Stamp
 from ..fs.paths import fs_of
-from ..fs.stamps import Stamp
 from ..progress.meter import Meter
 from ..results.converted import NOTES_NAME, converted_path, make_once
 from ..values.kinds import schema_to_bytes

@@ -1,7 +1,5 @@
 """Open data files of any supported format as one source."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
@@ -12,8 +10,8 @@ import pyarrow as pa
 
 from ..errors import InputError, SchemaError
 from ..fs.errors import unreadable_input
+from ..fs.interface import Stamp
 from ..fs.paths import fs_of, stamp_of
-from ..fs.stamps import Stamp
 from ..values.kinds import FLOAT, INT, NULL, kind_of, schema_to_bytes
 from .convert import convert
 from .formats import arrow, parquet

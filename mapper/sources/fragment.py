@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ..errors import MapperError
 from ..fs.errors import StorageError, unreachable, unreadable_input
+from ..fs.interface import Stamp
 from ..fs.mapping import map_file, release_pages
 from ..fs.paths import fs_of
-from ..fs.stamps import Stamp
 
 
 class Reader(ABC):

@@ -1,12 +1,10 @@
 """A source made of fragments end to end."""
 
-from __future__ import annotations
-
 import bisect
 import copy
 import itertools
 import operator
-import secrets
+import os
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +24,7 @@ class FragmentSource(BatchSource):
         self.schema = schema
         self._description = description
         self._hold(fragments, range(sum(fragment.rows for fragment in fragments)))
-        self._owner = secrets.token_hex(8)
+        self._owner = os.urandom(8).hex()
         weakref.finalize(self, open_cursors.close_all, self._owner, self.paths()).atexit = False
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,8 +4,6 @@ pyarrow tells this only by loading every batch, which maps in the pages around e
 the whole of a compressed file. Here just the headers are read: they are small FlatBuffers tables.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,17 +1,16 @@
 """Datasets of the Hugging Face `datasets` library: objects, and `save_to_disk` folders."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
 from ..fs.interface import AnyPath
+from ..values.formats import Format
 from ..values.metadata import features_of, with_features
 from ..values.tensors import array_type
 from .memory import MemorySource
@@ -21,15 +20,6 @@ from .views.joined import join
 from .views.rows import Selection
 
 ARRAY_FEATURES = ("Array2D", "Array3D", "Array4D", "Array5D")
-_FORMATS = {
-    None: "python",
-    "python": "python",
-    "numpy": "numpy",
-    "torch": "torch",
-    "arrow": "arrow",
-    "pandas": "pandas",
-}
-
 OpenFiles = Callable[[list[str]], Source]
 
 
@@ -60,7 +50,7 @@ def open_saved(folder: AnyPath, open_files: OpenFiles) -> tuple[Source, str]:
         lambda state: ([one["filename"] for one in state["_data_files"]], state.get("_format_type")),
     )
     source = open_files([str(folder / name) for name in names]) if names else MemorySource(pa.table({}))
-    return source, _FORMATS.get(format, "python")
+    return source, format if format in get_args(Format) else "python"
 
 
 def open_dataset(dataset: Any, open_files: OpenFiles) -> tuple[Source, str]:
@@ -73,7 +63,7 @@ def open_dataset(dataset: Any, open_files: OpenFiles) -> tuple[Source, str]:
     source = cast(_open_table(dataset.data, open_files), schema)
     if dataset._indices is not None:
         source = Selection(source, dataset._indices.column(0).to_numpy().astype(np.int64))
-    return source, _FORMATS.get(format, "python")
+    return source, format if format in get_args(Format) else "python"
 
 
 def _open_table(table: Any, open_files: OpenFiles) -> Source:

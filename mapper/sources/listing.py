@@ -1,7 +1,5 @@
 """From the paths, globs and folders that a user names to files, and to splits."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Sequence

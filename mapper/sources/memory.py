@@ -1,7 +1,5 @@
 """Rows held in the caller's memory. A job writes them to a file once, for its workers to map."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import shutil

@@ -1,7 +1,5 @@
 """What a file's name says: its format, its split, and its place in order."""
 
-from __future__ import annotations
-
 import os
 import re
 

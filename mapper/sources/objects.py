@@ -1,7 +1,5 @@
 """Sources from objects in memory. Python values convert by the same rules as a function's results."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Mapping, Sequence

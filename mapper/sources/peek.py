@@ -4,8 +4,6 @@ To touch one value maps in hundreds of kilobytes around it, which must then be g
 random, that costs more than the row. A read of just its bytes costs neither time nor memory.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Open a stored job's input again, from its description."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 from typing import Any
@@ -9,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import CorruptDataError, InputError
-from ..fs.interface import AnyPath
+from ..fs.interface import AnyPath, Stamp
 from ..fs.paths import fs_of, parse_path
-from ..fs.stamps import Stamp
 from ..values.kinds import schema_from_bytes
 from .files import open_files
 from .memory import is_intact, open_spilled

@@ -1,7 +1,5 @@
 """Open a finished result. This reads its manifest and nothing else."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 

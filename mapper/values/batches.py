@@ -1,7 +1,5 @@
 """Cut and join record batches by their size in bytes."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate

@@ -3,8 +3,6 @@
 `pa.array` and `to_numpy` import pandas on first use, which would cost every worker 0.3 s.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Casts between types that hold single values. They refuse what `Array.cast` would let through."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 from pyarrow import types

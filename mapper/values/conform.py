@@ -1,7 +1,5 @@
 """Convert an Arrow array to a given type, or refuse: no field is dropped and no value is altered."""
 
-from __future__ import annotations
-
 import reprlib
 from typing import Any
 
@@ -10,18 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
-from . import casts, tensors
-from .buffers import (
-    list_parts,
-    make_batch,
-    make_list,
-    make_struct,
-    nulls,
-    numbers_of,
-    spread,
-    storage_of,
-    validity,
-)
+from . import buffers, casts, tensors
 from .kinds import (
     ARRAY,
     CONTAINERS,
@@ -48,10 +35,10 @@ def conform_columns(columns: dict[str, pa.Array], count: int, schema: pa.Schema)
     for field in schema:
         place = Place(field.name)
         array = columns.get(field.name)
-        array = nulls(count, field.type) if array is None else conform(array, field.type, place)
+        array = buffers.nulls(count, field.type) if array is None else conform(array, field.type, place)
         _check_nulls(array.null_count, field, place)
         arrays.append(array)
-    return make_batch(schema, count, arrays)
+    return buffers.make_batch(schema, count, arrays)
 
 
 def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
@@ -59,7 +46,7 @@ def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
         return array
     source_kind, target_kind = kind_of(array.type), kind_of(target)
     if array.null_count == len(array):
-        return nulls(len(array), target)
+        return buffers.nulls(len(array), target)
     if target_kind == ARRAY and source_kind in (ARRAY, LIST):
         return _to_tensors(array, target, place)
     if target_kind == LIST and source_kind in (ARRAY, LIST):
@@ -96,15 +83,15 @@ def _check_nulls(null_count: int, field: pa.Field, place: Place) -> None:
 
 
 def _to_list(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
-    lengths, items = list_parts(array)
-    valid = validity(array)
+    lengths, items = buffers.list_parts(array)
+    valid = buffers.validity(array)
     if types.is_fixed_size_list(target):
         present = lengths if valid is None else lengths[valid]
         if (wrong := present[present != target.list_size]).size:
             raise place.refuse(f"a list of {wrong[0]} does not fit {target}")
     item = item_field(target)
     _check_nulls(items.null_count, item, place.item())
-    return make_list(target, lengths, conform(items, item.type, place.item()), valid)
+    return buffers.make_list(target, lengths, conform(items, item.type, place.item()), valid)
 
 
 def _to_struct(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
@@ -112,17 +99,17 @@ def _to_struct(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
     conformed = []
     for field in target:
         child = children.pop(field.name, None)
-        child = nulls(len(array), pa.null()) if child is None else child
+        child = buffers.nulls(len(array), pa.null()) if child is None else child
         _check_nulls(child.null_count - array.null_count, field, place.child(field.name))
         conformed.append(conform(child, field.type, place.child(field.name)))
     for name, child in children.items():
         if child.null_count < len(child):
             raise place.refuse(f"its key {name!r} is not in {target}. Add it to schema=, or drop it")
-    return make_struct(target, len(array), conformed, validity(array))
+    return buffers.make_struct(target, len(array), conformed, buffers.validity(array))
 
 
 def _to_tensors(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
-    valid = validity(array)
+    valid = buffers.validity(array)
     if kind_of(array.type) == ARRAY:
         arrays = [one for one in tensors.to_arrays(array, array.type) if one is not None]
     else:
@@ -130,11 +117,11 @@ def _to_tensors(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
         shapes = shapes if valid is None else shapes[valid]
         if tensors.takes_as_they_lie(target, shapes):
             column = tensors.assemble(target, shapes, elements)
-            return column if valid is None else spread(column, valid)
+            return column if valid is None else buffers.spread(column, valid)
         flat = np.array(elements.to_pylist(), tensors.dtype_name_of(target))
         arrays = list(map(np.reshape, np.split(flat, np.cumsum(shapes.prod(axis=1))[:-1]), shapes))
     column = tensors.to_column([_fit_array(one, target, place) for one in arrays], target)
-    return column if valid is None else spread(column, valid)
+    return column if valid is None else buffers.spread(column, valid)
 
 
 def _flattened(lists: pa.Array, target: pa.DataType, place: Place) -> tuple[NDArray[np.int64], pa.Array]:
@@ -142,12 +129,12 @@ def _flattened(lists: pa.Array, target: pa.DataType, place: Place) -> tuple[NDAr
     shapes = np.zeros((len(lists), tensors.rank_of(target)), np.int64)
     owners = np.arange(len(lists))
     for axis in range(shapes.shape[1]):
-        lists = storage_of(lists)
+        lists = buffers.storage_of(lists)
         if not len(lists):
             break
         if kind_of(lists.type) != LIST or (axis and lists.null_count):
             raise place.refuse(f"the lists are not nested as deeply as {target}")
-        lengths, lists = list_parts(lists)
+        lengths, lists = buffers.list_parts(lists)
         shapes[owners, axis] = lengths
         if (shapes[owners, axis] != lengths).any():
             raise place.refuse(f"lists of uneven lengths do not fit {target}")
@@ -164,7 +151,7 @@ def _fit_array(array: NDArray[Any], target: pa.DataType, place: Place) -> NDArra
         if name is None or array.dtype.kind not in "biuf" or not is_plain_number(element):
             raise place.refuse(f"an array of {array.dtype} does not fit {target}")
         converted = conform(tensors.elements_of([array], name), element, place)
-        array = numbers_of(converted).reshape(array.shape)
+        array = buffers.numbers_of(converted).reshape(array.shape)
     if not tensors.fits_shape(target, array):
         raise place.refuse(f"an array of shape {array.shape} does not fit {target}")
     return array
@@ -181,6 +168,6 @@ def _tensors_as_lists(column: pa.Array, place: Place) -> pa.Array:
     lists = tensors.elements_of(arrays, name)
     for axis in reversed(range(rank)):
         lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
-        lists = make_list(pa.large_list(lists.type), lengths, lists)
-    valid = validity(column)
-    return lists if valid is None else spread(lists, valid)
+        lists = buffers.make_list(pa.large_list(lists.type), lengths, lists)
+    valid = buffers.validity(column)
+    return lists if valid is None else buffers.spread(lists, valid)

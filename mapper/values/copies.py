@@ -1,7 +1,5 @@
 """Copies at the border with the user's code, which may change what it was given or has returned."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 The values share Arrow's memory and each other's leaves. `copies.thaw` makes them fit to hand out.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The formats in which rows are handed out."""
 
-from __future__ import annotations
-
 import importlib.util
 from typing import Literal, get_args
 

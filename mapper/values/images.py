@@ -1,7 +1,5 @@
 """PIL images as Arrow columns, in the layout that Hugging Face `datasets` uses."""
 
-from __future__ import annotations
-
 import io
 import sys
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sort Arrow types into kinds. Values may change type within a kind, and almost never across."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

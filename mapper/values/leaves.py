@@ -1,7 +1,5 @@
 """Arrow arrays from Python values of one simple type, none of them None."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import struct

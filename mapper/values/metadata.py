@@ -1,7 +1,5 @@
 """Schema metadata that describes columns: Hugging Face features and pandas dtypes."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

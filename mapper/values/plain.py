@@ -4,8 +4,6 @@
 version 2 writes a list as a header and then the items, and a number as a tag and a value of fixed width.
 """
 
-from __future__ import annotations
-
 import marshal
 from collections.abc import Sequence
 from typing import Any, NamedTuple

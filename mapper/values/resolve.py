@@ -1,7 +1,5 @@
 """Choose the one type that holds every value that the facts describe, or say which two cannot meet."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 
 import pyarrow as pa

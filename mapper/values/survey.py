@@ -1,7 +1,5 @@
 """Read the facts off an Arrow array."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 from pyarrow import types

@@ -1,7 +1,5 @@
 """Turn columns into record batches, under a schema that widens as rows come."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

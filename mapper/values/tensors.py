@@ -1,7 +1,5 @@
 """NumPy arrays as Arrow columns: a tagged list for rank 1, `arrow.variable_shape_tensor` above."""
 
-from __future__ import annotations
-
 import functools
 import json
 import sys
@@ -12,16 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .buffers import (
-    from_numbers,
-    list_parts,
-    make_list,
-    make_struct,
-    numbers_of,
-    numpy_dtype,
-    storage_of,
-    validity,
-)
+from . import buffers
 from .kinds import (
     ARRAY_TAG,
     FIXED_TENSOR,
@@ -106,7 +95,7 @@ def dtype_name_of(type_: pa.DataType) -> str:
     item = item_field(_data_type(type_))
     if tag := (item.metadata or {}).get(ARRAY_TAG):
         return str(tag.decode())
-    return (is_plain_number(item.type) and dtype_name(numpy_dtype(item.type))) or "object"
+    return (is_plain_number(item.type) and dtype_name(buffers.numpy_dtype(item.type))) or "object"
 
 
 def rank_of(type_: pa.DataType) -> int:
@@ -148,9 +137,11 @@ def elements_of(arrays: Sequence[NDArray[Any]], name: str) -> pa.Array:
     if name in _TEXT_TYPES:
         return pa.array(flat.tolist(), _TEXT_TYPES[name])
     dtype = np.dtype(name)
-    numbers = from_numbers(np.ascontiguousarray(flat, dtype).view(_storage_dtype(dtype)))
+    numbers = buffers.from_numbers(np.ascontiguousarray(flat, dtype).view(_storage_dtype(dtype)))
     return (
-        make_list(pa.list_(numbers.type, 2), np.full(len(flat), 2), numbers) if dtype.kind == "c" else numbers
+        buffers.make_list(pa.list_(numbers.type, 2), np.full(len(flat), 2), numbers)
+        if dtype.kind == "c"
+        else numbers
     )
 
 
@@ -172,26 +163,26 @@ def takes_as_they_lie(type_: pa.DataType, shapes: NDArray[np.int64]) -> bool:
 
 
 def assemble(type_: pa.DataType, shapes: NDArray[np.int64], elements: pa.Array) -> pa.Array:
-    column = make_list(_data_type(type_), shapes.prod(axis=1), elements)
+    column = buffers.make_list(_data_type(type_), shapes.prod(axis=1), elements)
     if (shape_type := _shape_type(type_)) is not None:
-        sizes = from_numbers(shapes.astype(np.int32).reshape(-1))
-        shape_column = make_list(shape_type, np.full(len(shapes), rank_of(type_)), sizes)
-        column = make_struct(storage_type(type_), len(shapes), [column, shape_column])
+        sizes = buffers.from_numbers(shapes.astype(np.int32).reshape(-1))
+        shape_column = buffers.make_list(shape_type, np.full(len(shapes), rank_of(type_)), sizes)
+        column = buffers.make_struct(storage_type(type_), len(shapes), [column, shape_column])
     return type_.wrap_array(column) if extension_name(type_) else column
 
 
 def to_arrays(column: pa.Array, type_: pa.DataType) -> list[NDArray[Any] | None]:
     """Views of the column's memory, which must not be written to."""
-    data, valid = storage_of(column), validity(column)
+    data, valid = buffers.storage_of(column), buffers.validity(column)
     shapes: list[Any] | None = None
     if _shape_type(type_) is not None:
         shapes, data = data.field(1).to_pylist(), data.field(0)
     elif extension_name(type_):
         shapes = [type_.shape] * len(column)
-    lengths, elements = list_parts(data)
+    lengths, elements = buffers.list_parts(data)
     name, permutation = dtype_name_of(type_), _details(type_).get("permutation")
     flat = None if name in ("object", *_TEXT_TYPES) else _flat_view(elements, np.dtype(name))
-    has_element = validity(elements)
+    has_element = buffers.validity(elements)
     arrays: list[NDArray[Any] | None] = []
     start = 0
     for index, length in enumerate(lengths.tolist()):
@@ -209,7 +200,7 @@ def to_arrays(column: pa.Array, type_: pa.DataType) -> list[NDArray[Any] | None]
 
 
 def _flat_view(elements: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
-    return numbers_of(list_parts(elements)[1] if dtype.kind == "c" else elements).view(dtype)
+    return buffers.numbers_of(buffers.list_parts(elements)[1] if dtype.kind == "c" else elements).view(dtype)
 
 
 def adapts_to_empty(type_: pa.DataType) -> bool:

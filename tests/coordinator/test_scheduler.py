@@ -36,7 +36,7 @@ class Chaos:
         self.done, gaps = [], []
         for span in map(Span._make, pairwise(edges)):
             (self.done if pick.random() < 0.3 else gaps).append(span)
-        self.scheduler = Scheduler.over(gaps, self.policy)
+        self.scheduler = Scheduler(gaps, self.policy)
         self.deadly = set(pick.sample(range(self.total), min(self.total, pick.randrange(3))))
         self.accidents = pick.choice([0, 30])
         self.running = {}
@@ -146,13 +146,13 @@ def start(scheduler):
 
 
 def test_automatic_shards_follow_the_measured_pace():
-    scheduler = Scheduler.over([Span(0, 10**6)], Policy(workers=2, plan=Plan()))
+    scheduler = Scheduler([Span(0, 10**6)], Policy(workers=2, plan=Plan()))
     scheduler.handle(TaskEnded(start(scheduler).task_id, reached=2000, seconds=20))
     assert start(scheduler).span == Span(2000, 3000)
 
 
 def test_a_straggler_is_split_only_when_a_worker_would_otherwise_idle():
-    scheduler = Scheduler.over([Span(0, 100)], Policy(workers=2, plan=Plan()))
+    scheduler = Scheduler([Span(0, 100)], Policy(workers=2, plan=Plan()))
     slow = start(scheduler)
     statuses = {slow.task_id: TaskStatus(Call(5, 1, 1), 5.0, 0, 0)}
     assert scheduler.handle(Heartbeat(statuses, True)) == []
@@ -167,7 +167,7 @@ def test_a_straggler_is_split_only_when_a_worker_would_otherwise_idle():
 
 
 def test_an_eviction_blames_no_row_and_lowers_the_number_of_workers_for_a_while():
-    scheduler = Scheduler.over([Span(0, 100)], Policy(workers=2, plan=Plan(), shard_size=1))
+    scheduler = Scheduler([Span(0, 100)], Policy(workers=2, plan=Plan(), shard_size=1))
     first, second = start(scheduler), start(scheduler)
     scheduler.handle(Died(second.task_id, "evicted", "", None))
     assert (scheduler.wants_worker, scheduler.failures) == (False, [])

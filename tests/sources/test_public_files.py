@@ -8,6 +8,9 @@ from helpers import PUBLIC_FILES
 import mapper
 
 FILES = sorted(PUBLIC_FILES.glob("*/*"))
+ABSENT = pytest.mark.skip(
+    reason=f"Apache's arrow-testing and parquet-testing files are not in {PUBLIC_FILES}"
+)
 
 
 def read_with_pyarrow(path):
@@ -27,7 +30,9 @@ def assert_same(found, expected):
         )
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", FILES or [pytest.param(PUBLIC_FILES, marks=ABSENT)], ids=lambda path: path.name
+)
 def test_a_file_comes_through_a_map_unchanged(shardings, path):
     if path.stem == "duplicate_fieldnames":
         with pytest.raises(mapper.InputError, match="two columns named 'ints'"):

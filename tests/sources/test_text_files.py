@@ -6,18 +6,23 @@ import gzip
 import io
 import json
 import lzma
+import random
+import warnings
 import zipfile
 
 import pyarrow as pa
 import pytest
-from helpers import listing
+from helpers import listing, write_arrow
 
 import mapper
+from mapper.fs.paths import stamp_of
+from mapper.results.converted import converted_path
 from mapper.sources import convert
 from mapper.sources.formats import json as json_reader
+from mapper.sources.text import csv_records
 from mapper.sources.text import file as text_file
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(Windows-1252|header was found|is text)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Windows-1252|left out|is text)")
 
 ROWS = [
     {"id": 2**63 - 1, "zip": "00123", "name": None, "price": 1234.5, "ok": True, "day": "2024-01-02"},
@@ -83,6 +88,10 @@ SAVED_AS = {
             "zip": zipped,
         }.items()
     },
+    "packed.csv.lz4": pa.compress(CSV.encode(), "lz4", asbytes=True),
+    "packed but not named so.csv": gzip.compress(CSV.encode()),
+    "named so but not packed.csv.gz": CSV,
+    "section sign.csv": "sep=§\n" + as_csv("§"),
     "packed.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
 }
 
@@ -252,3 +261,170 @@ def test_a_file_is_converted_once_into_the_pools_cache_with_progress(
     assert listing(tmp_path / "cache/converted") == before != {}
     path.write_text("id\n9\n")
     assert pool.map(lambda row: {"y": 1}, path)[:] == {"id": [9], "y": [1]}
+
+
+def loaded_with_warnings(load, name, content, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        rows = [tuple(row.values()) for row in load(name, content, **options)]
+    assert {warning.filename for warning in caught} <= {__file__}
+    return rows, " ".join(str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "guessed", "stated"),
+    [
+        ("a,b\n1.0,x\n,\n3.0,z\n", 3, [(1.0, "x"), (3.0, "z")], [(1.0, "x"), (None, None), (3.0, "z")]),
+        ("w,l\nis,be\nw,l\n\nx,y\n", 3, [("is", "be"), ("x", "y")], [("is", "be"), ("w", "l"), ("x", "y")]),
+        ('a,b\n"x\ny",z\n,\n', 4, [("x\ny", "z")], [("x\ny", "z"), (None, None)]),
+        (",\na,b\nx,y\n", 1, [("x", "y")], [("a", "b"), ("x", "y")]),
+        ("Sales,\na,b\nx,y\n", 1, [("x", "y")], [("a", "b"), ("x", "y")]),
+    ],
+)
+def test_a_line_is_left_out_only_with_a_warning_and_never_with_a_delimiter(
+    load, content, line, guessed, stated
+):
+    rows, said = loaded_with_warnings(load, "t.csv", content)
+    assert rows == guessed
+    assert f"line {line}: left out" in said
+    assert "delimiter=" in said
+    assert loaded_with_warnings(load, "t.csv", content, delimiter=",") == (stated, "")
+
+
+def test_a_warning_comes_at_every_load_and_at_the_users_line_from_any_thread(make_pool, tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,b\n1,2\n,\n")
+    pool = make_pool(workers=1)
+    splits = {"train": mapper.load({"a": [0]}), "test": mapper.load({"a": [0]})}
+    for words, call in [
+        ("line 3", lambda: mapper.load(path)),
+        ("line 3", lambda: mapper.load(path)),
+        ("line 3", lambda: mapper.load_splits({"train": path})),
+        ("line 3", lambda: pool.map(lambda row: None, path)),
+        ("1 row failed", lambda: pool.map(lambda row: 1 / 0, splits, on_error="skip")),
+        ("1 row failed", lambda: pool.submit(lambda row: 1 / 0, {"a": [0]}, on_error="skip").result()),
+    ]:
+        with pytest.warns(UserWarning, match=words) as caught:
+            call()
+        assert {(one.filename, one.lineno) for one in caught} == {(__file__, call.__code__.co_firstlineno)}
+
+
+def test_with_a_delimiter_nothing_is_guessed(load):
+    assert load("t.txt", "7;b, c\n1;x, y\n", delimiter=";")[:] == {"7": [1], "b, c": ["x, y"]}
+    assert load("t.csv", "a|b\nx|y\n", delimiter=",")[:] == {"a|b": ["x|y"]}
+    assert load("t.csv", "a¦b\nx¦\x01\n", delimiter="¦")[:] == {"a": ["x"], "b": ["\x01"]}
+    with pytest.raises(mapper.InputError, match=r"line 2: it has 2 cells.*delimiter="):
+        load("t.csv", "A title\na,b\n", delimiter=",")
+    with pytest.raises(mapper.InputError, match=r"not a header.*delimiter="):
+        load("t.csv", "7,b\n1,x\n")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"delimiter": ""}, {"delimiter": "::"}, {"delimiter": '"'}, {"encoding": "hex"}, {"encoding": 8}],
+)
+def test_an_impossible_delimiter_or_encoding_is_named(load, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        load("t.csv", CSV, **options)
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Привет мир", "cp1251"), ("日本語の文", "shift_jis")])
+@pytest.mark.parametrize(("name", "template"), [("t.csv", "a\n{}\n"), ("t.jsonl", '\n{{"a": "{}"}}\n')])
+def test_another_encoding_is_refused_until_it_is_named(load, name, template, text, encoding):
+    content = template.format(text).encode(encoding)
+    with pytest.raises(mapper.InputError, match=r"line 2: .*encoding="):
+        load(name, content)
+    assert loaded_with_warnings(load, name, content, encoding=encoding) == ([(text,)], "")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("€ 5; £", "cp1252"),
+        ("°C \x1b", "cp1252"),
+        ("é", "cp1252"),
+        ("é\0\x01", "utf-8"),
+        ("имя", "utf-16-le"),
+    ],
+)
+@pytest.mark.parametrize("ascii_rows", [0, 40_000])
+def test_an_encoding_is_found_from_little_evidence_however_late(load, text, encoding, ascii_rows):
+    header = text if encoding.startswith("utf-16") else "a"
+    data = load("t.tsv", (f"{header}\tb\n" + "x\ty\n" * ascii_rows + f"x\t{text}").encode(encoding))
+    assert data[-1] == {header: "x", "b": text}
+
+
+def test_the_encoding_and_delimiter_tell_jobs_apart_and_reach_a_resume(pool, tmp_path):
+    (path := tmp_path / "t.csv").write_bytes("a;b\nż;1\n".encode("cp1250"))
+
+    def fn(row):
+        return {"seen": row["a"] * (tmp_path / "go").stat().st_size}
+
+    errors = {}
+    for encoding in ("cp1250", "latin-1"):
+        with pytest.raises(mapper.MapError) as errors[encoding]:
+            pool.map(fn, mapper.load(path, encoding=encoding, delimiter=";"))
+    (tmp_path / "go").write_text("1")
+    assert [pool.resume(error.value.path)[0]["seen"] for error in errors.values()] == ["ż", "¿"]
+
+
+@pytest.mark.parametrize("options", [{}, {"delimiter": "\t"}])
+@pytest.mark.parametrize("third", [("x", 'shut"'), ('shut"', "x")])
+def test_a_stray_quote_between_tabs_swallows_no_row(load, options, third):
+    rows = [("x", '"open'), ("x", "y"), third, ("x", "z")]
+    content = "a\tb\n" + "".join(f"{first}\t{second}\n" for first, second in rows)
+    found, said = loaded_with_warnings(load, "t.tsv", content, **options)
+    assert found == rows
+    assert "line 2: a quote opens" in said
+
+
+def test_a_quoted_value_that_looks_like_rows_can_be_kept_whole(load):
+    content = 'a\tb\nx\t"one\ntwo\tthree"\n'
+    rows, said = loaded_with_warnings(load, "t.tsv", content, file_format="csv", delimiter="\t")
+    assert (rows, "line 2: a quoted value" in said) == ([("x", "one\ntwo\tthree")], True)
+    rows, said = loaded_with_warnings(load, "t.tsv", content + '"needs\tquotes"\ty\n')
+    assert (rows[0], "line 2: a quoted value" in said) == (("x", "one\ntwo\tthree"), True)
+
+
+@pytest.mark.parametrize("row", ["x\tsplit\rhere", "split\rhere\tx"])
+def test_a_lone_carriage_return_is_named(load, row):
+    with pytest.raises(mapper.InputError, match="line 3: a value holds a carriage return"):
+        load("t.tsv", f"a\tb\nx\ty\n{row}\nx\ty\n")
+    rows, said = loaded_with_warnings(load, "t.csv", "a\nsplit\rhere\n")
+    assert (len(rows), "line 2: a lone carriage return" in said) == (2, True)
+    assert loaded_with_warnings(load, "t.csv", "a\rx\ry\r") == ([("x",), ("y",)], "")
+
+
+def test_zstd_with_the_longest_window(load):
+    zstd = text_file.zstd
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    content = (
+        packer.compress(LINES.encode()) + packer.flush()
+    )  # As from a pipe, so the window is not cut to size.
+    with pytest.raises(zstd.ZstdError, match="too much memory"):
+        zstd.ZstdDecompressor().decompress(content, 1)
+    assert list(load("t.jsonl.zst", content)) == ROWS
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(20))
+def test_any_cells_come_back_as_written_wherever_the_blocks_end(load, monkeypatch, seed):
+    pick = random.Random(seed)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", pick.randint(1, 30))
+    monkeypatch.setattr(csv_records, "BLOCK_CHARS", pick.randint(1, 30))
+    rows = [
+        ["".join(pick.choices('x"é,\n\r \ufeff;', k=pick.randint(1, 6))) for _ in range(3)] for _ in range(15)
+    ]
+    text = io.StringIO()
+    csv.writer(text).writerows([["a", "b", "c"], *(row + [""] * pick.randrange(3) for row in rows)])
+    schema = dict.fromkeys("abc", pa.string())
+    data = load("t.csv", text.getvalue(), delimiter=",", encoding="utf-8", schema=schema)
+    assert [list(row.values()) for row in data] == rows
+
+
+def test_what_the_first_release_misread_is_not_served_from_its_cache(tmp_path):
+    (path := tmp_path / "t.tsv").write_text('a\tb\nx\t"y\nx\ty"\n')
+    key = [1, vars(stamp_of(path)), "tsv", bytes(pa.schema([]).serialize()).hex()]
+    (old := converted_path(mapper.Config().cache_dir, key)).parent.mkdir(parents=True)
+    write_arrow(old, pa.table({"a": ["x"], "b": ["y\nx\ty"]}), stream=True)
+    with pytest.warns(UserWarning, match="a quote opens"):
+        assert mapper.load(path)["b"] == ['"y', 'y"']

@@ -5,8 +5,6 @@ they share locks and pipes among workers. Its spawn and forkserver run the user'
 forkserver cannot follow each pool's environment and imports. Its `send` pickles with dill, which is slow.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """The worker process: loads the payload, then runs tasks until its supervisor lets it go."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import faulthandler

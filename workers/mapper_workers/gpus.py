@@ -1,7 +1,5 @@
 """Share out the NVIDIA GPUs that the caller may see. CUDA itself is never started here."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -1,7 +1,5 @@
 """The caller's view of one worker process: its channels, its cell and what it is doing."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 import os
@@ -15,7 +13,7 @@ from multiprocess.connection import Pipe
 from .channel import Channel
 from .launcher import Template
 from .messages import Launch
-from .protocol import CELL_BYTES, Call, DeathKind, Task, clear_cell
+from .protocol import CELL_BYTES, STOP_WANTED, Call, DeathKind, Task, clear_cell
 from .relay import OutputPipe
 
 MAX_STACK_BYTES = 20_000
@@ -40,7 +38,6 @@ class Worker:
         self.is_yielding = False
         """Another job is to have its rank, as soon as its task has handed in what it has."""
         self.task_id: int | None = None
-        self.unsent_task: Task | None = None
         self.launched_at = self.task_started_at = time.monotonic()
         self.setup_seconds = 0.0
         self.memory_bytes = 0
@@ -73,6 +70,20 @@ class Worker:
     def open_fds(self) -> list[int]:
         channels = [one.connection.fileno() for one in (self.status, self.channel) if not one.at_end]
         return channels + [pipe.fd for pipe in self.pipes if not pipe.at_end]
+
+    def assign(self, task_id: int, task: Task) -> None:
+        self.task_id, self._task = task_id, task
+        clear_cell(self.cell)
+        if self.is_ready:
+            self.send_task()
+
+    def send_task(self) -> None:
+        self.task_started_at, self.has_served = time.monotonic(), True
+        self.channel.tell(self._task)
+        del self._task
+
+    def interrupt(self) -> None:
+        self.cell[STOP_WANTED] = 1
 
     def send_signal(self, number: int) -> None:
         # Through the template, which alone knows that the pid has not been given to another process.

@@ -1,7 +1,5 @@
 """The executor that runs tasks in the caller's own thread, where a debugger can follow them."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Callable
@@ -9,9 +7,7 @@ from collections.abc import Callable
 from .exceptions import keep_error, summarise
 from .limits import process_bytes
 from .protocol import (
-    BYTES_WRITTEN,
     CELL_BYTES,
-    ITEMS_WRITTEN,
     Context,
     Event,
     Finished,
@@ -20,6 +16,7 @@ from .protocol import (
     Task,
     TaskStatus,
     clear_cell,
+    status_in,
 )
 
 
@@ -58,9 +55,7 @@ class InlineExecutor:
         """Nothing runs between two calls of `wait`."""
 
     def statuses(self) -> dict[int, TaskStatus]:
-        if self._current is None:
-            return {}
-        return {self._current[0]: TaskStatus(None, 0.0, self._cell[ITEMS_WRITTEN], self._cell[BYTES_WRITTEN])}
+        return {self._current[0]: status_in(self._cell, 0.0)} if self._current else {}
 
     def has_spare_worker(self) -> bool:
         return False

@@ -1,7 +1,5 @@
 """The caller's handle on template processes, shared by all jobs of a pool."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import socket

@@ -1,7 +1,5 @@
 """How many CPUs and how much memory this process may use, under cgroups v1 or v2 or neither."""
 
-from __future__ import annotations
-
 import math
 import mmap
 import os

@@ -1,7 +1,5 @@
 """Process settings that only Linux offers. Elsewhere each of these does nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import signal

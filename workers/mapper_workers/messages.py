@@ -1,7 +1,5 @@
 """What a supervisor, a template and a worker say to each other."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,13 +40,10 @@ class Launch(NamedTuple):
 
 
 class Launched(NamedTuple):
+    """The template follows this with the exit code, which is negative for a signal."""
+
     pid: int
     forked: bool
-
-
-class Exited(NamedTuple):
-    exit_code: int
-    """Negative for a signal."""
 
 
 class Setup(NamedTuple):

@@ -1,7 +1,5 @@
 """What a task, an executor and the code that drives them say to each other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -26,8 +24,7 @@ class Call(NamedTuple):
 
 
 def clear_cell(cell: memoryview) -> None:
-    for slot in range(len(cell)):
-        cell[slot] = 0
+    cell.cast("B")[:] = bytes(CELL_BYTES)
     cell[POSITION] = BETWEEN_CALLS
 
 
@@ -88,6 +85,10 @@ class TaskStatus(NamedTuple):
     seconds: float
     items_written: int
     bytes_written: int
+
+
+def status_in(cell: memoryview, seconds: float) -> TaskStatus:
+    return TaskStatus(call_in(cell), seconds, cell[ITEMS_WRITTEN], cell[BYTES_WRITTEN])
 
 
 class Executor(Protocol):

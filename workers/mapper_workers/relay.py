@@ -1,7 +1,5 @@
 """Bring what a worker prints, logs and warns to the caller's streams, handlers and filters."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """A temporary file for workers to read, which not even a kill leaves behind."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """The ranks `0..workers-1` of a pool, which cap the worker processes of all its jobs together."""
 
-from __future__ import annotations
-
 import enum
 import threading
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ Stored functions name them in their pickles, so this module's name, and theirs a
 of the format.
 """
 
-from __future__ import annotations
-
 import builtins
 import functools
 import importlib

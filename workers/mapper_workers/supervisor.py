@@ -1,7 +1,5 @@
 """The executor that runs one job's tasks in processes on this machine."""
 
-from __future__ import annotations
-
 import signal
 import time
 
@@ -9,21 +7,8 @@ from multiprocess import connection
 
 from .handle import Verdict, Worker, describe_exit
 from .launcher import Launcher
-from .messages import Broke, Done, Exited, Launch, Launched, Ready, Setup, WorkerSpec
-from .protocol import (
-    BYTES_WRITTEN,
-    ITEMS_WRITTEN,
-    STOP_WANTED,
-    Died,
-    Event,
-    Finished,
-    Raised,
-    StartFailed,
-    Task,
-    TaskStatus,
-    call_in,
-    clear_cell,
-)
+from .messages import Broke, Done, Launch, Launched, Ready, Setup, WorkerSpec
+from .protocol import Died, Event, Finished, Raised, StartFailed, Task, TaskStatus, call_in, status_in
 from .relay import Listener, Logged, Printed, Warned
 from .slots import COSTLY_SETUP_SHARE, Debt, Slots
 from .watchdog import Watchdog
@@ -79,31 +64,17 @@ class LocalExecutor:
     def submit(self, task_id: int, task: Task) -> None:
         worker, self._reserved = self._reserved, None
         assert worker is not None, "submit follows a successful reserve"
-        worker.task_id, worker.unsent_task = task_id, task
-        clear_cell(worker.cell)
-        if worker.is_ready:
-            self._send_task(worker)
-
-    def _send_task(self, worker: Worker) -> None:
-        worker.task_started_at = time.monotonic()
-        worker.has_served = True
-        worker.channel.tell(worker.unsent_task)
-        worker.unsent_task = None
+        worker.assign(task_id, task)
 
     def interrupt(self, task_id: int) -> None:
         for worker in self._workers:
             if worker.task_id == task_id:
-                worker.cell[STOP_WANTED] = 1
+                worker.interrupt()
 
     def statuses(self) -> dict[int, TaskStatus]:
         now = time.monotonic()
         return {
-            worker.task_id: TaskStatus(
-                call_in(worker.cell),
-                now - worker.task_started_at,
-                worker.cell[ITEMS_WRITTEN],
-                worker.cell[BYTES_WRITTEN],
-            )
+            worker.task_id: status_in(worker.cell, now - worker.task_started_at)
             for worker in self._workers
             if worker.task_id is not None and worker.is_ready
         }
@@ -138,7 +109,7 @@ class LocalExecutor:
         for worker in reversed(self._workers):
             if debt.is_due(time.monotonic() - worker.launched_at, worker.setup_seconds):
                 worker.is_yielding = True
-                worker.cell[STOP_WANTED] = 1
+                worker.interrupt()
                 return
 
     def _dismiss_idle(self) -> None:
@@ -152,8 +123,8 @@ class LocalExecutor:
         for news in worker.status.drain():
             if isinstance(news, Launched):
                 self._set_up(worker, news)
-            elif isinstance(news, Exited):
-                exit_code = news.exit_code
+            else:
+                exit_code = news
         for pipe in worker.pipes:
             self._show(worker, pipe.stream_name, pipe.read_lines())
         has_ended = exit_code is not None or worker.status.at_end
@@ -190,7 +161,7 @@ class LocalExecutor:
             worker.is_ready = True
             worker.setup_seconds = time.monotonic() - worker.launched_at
             self._forgivable_start_kills = FORGIVEN_START_KILLS * self._slots.count
-            self._send_task(worker)
+            worker.send_task()
         elif isinstance(message, Done):
             self._template.learned_modules.update(message.imported)
             self._end_task(worker, Finished(worker.task_id, message.result), self._keeps(worker, message))

@@ -5,8 +5,6 @@ of the user's code. Each worker has a status channel here: its pid and exit code
 numbers come in, and closing it kills the worker.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib
@@ -23,7 +21,7 @@ from multiprocess.connection import Connection, wait
 
 from . import child, linux
 from .channel import Channel
-from .messages import Exited, Launch, Launched
+from .messages import Launch, Launched
 from .shipping.origins import own_roots
 
 WORKER_FD_COUNT = 5
@@ -166,7 +164,7 @@ class _Template:
                 pid, wait_status = ended
                 if status := self._workers.pop(pid, None):
                     _kill_group(pid)
-                    status.tell(Exited(os.waitstatus_to_exitcode(wait_status)))
+                    status.tell(os.waitstatus_to_exitcode(wait_status))
                     status.connection.close()
 
     def end_descendants(self) -> None:

@@ -1,7 +1,5 @@
 """Kill workers that overrun their time or their memory, before the kernel kills something else."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ import psutil
 from .child import STACK_DUMP_SIGNAL
 from .handle import Verdict, Worker
 from .limits import MemoryGauge, process_bytes
+from .messages import WorkerSpec
 from .protocol import ATTEMPT, call_in
 
 LOOK_SECONDS = 0.04
@@ -21,18 +20,11 @@ MAX_RESERVE_BYTES = 1 << 30
 
 
 class Watchdog:
-    def __init__(
-        self,
-        workers: int,
-        memory_limit_bytes: int | None,
-        timeout_seconds: float | None,
-        *,
-        caps_reserve: bool = True,
-    ) -> None:
+    def __init__(self, workers: int, spec: WorkerSpec, *, caps_reserve: bool = True) -> None:
         self.has_neighbours = False
         """Whether this machine has workers of the same job that another watchdog looks after."""
-        self._limit_bytes = memory_limit_bytes
-        self._timeout_seconds = timeout_seconds
+        self._limit_bytes = spec.memory_limit_bytes
+        self._timeout_seconds = spec.timeout_seconds
         self._gauge = MemoryGauge()
         memory = self._gauge.read()
         self._reserve_bytes = int(memory.total_bytes * RESERVE_SHARE)
@@ -40,7 +32,7 @@ class Watchdog:
             self._reserve_bytes = min(self._reserve_bytes, MAX_RESERVE_BYTES)
         # A machine that is nearly full to begin with must not make every row look too large.
         self._budget_bytes = max(memory.available_bytes - self._reserve_bytes, self._reserve_bytes)
-        self.share_bytes = memory_limit_bytes or self._budget_bytes // workers
+        self.share_bytes = self._limit_bytes or self._budget_bytes // workers
         self._kernel_kills = self._gauge.kernel_kills()
         self._calls: dict[Worker, tuple[object, float]] = {}
         self._descendants: dict[int, list[int]] = {}

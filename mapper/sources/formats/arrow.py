@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import InputError
+from ...fs.interface import Stamp
 from ...fs.paths import fs_of
-from ...fs.stamps import Stamp
 from ...stored import stored
 from ...values.batches import compact, cut, size_of
 from ...values.kinds import contains

@@ -1,7 +1,5 @@
 """CSV and TSV. Every cell is first kept as text, so that no guess about a type can cost a value."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """JSON Lines, a JSON array of objects, or objects one after another. Read a record at a time."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math

@@ -1,7 +1,5 @@
 """Parquet files, decoded where they lie, a few megabytes at a time."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ...fs.stamps import Stamp
+from ...fs.interface import Stamp
 from ...stored import stored
 from ...values.batches import size_of
 from ..fragment import Fragment, InputFile, Reader

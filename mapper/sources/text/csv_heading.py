@@ -1,7 +1,5 @@
 """Find a CSV file's delimiter and header from its first rows."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import re

@@ -4,8 +4,6 @@
 numbers, fails on a record longer than its block, and reads a quote that is never closed without a word.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +17,8 @@ import pyarrow.csv as arrow_csv
 from .file import TextFile
 
 BLOCK_CHARS = 2 << 20
-_ENDING = r"(?:\r?\n|\r(?=[^\n]))"
+_ENDING = r"(?:\r?\n|\r(?!\n|\0\Z))"
+"""A return at the end of a block, where a NUL is put as a mark, may be the first half of one."""
 
 
 class BadQuoting(Exception):
@@ -41,16 +40,14 @@ class Dialect:
         opened = " *" * self.skips_spaces + r'"[^"]*(?:""[^"]*)*'
         return mark, rf'(?:{opened}"|{spaces and " *"}(?:[^"{spaces}{mark}\r\n][^{mark}\r\n]*)?)', opened
 
-    def records(
-        self, file: TextFile, block_chars: int = BLOCK_CHARS
-    ) -> Iterator[tuple[list[int], list[str]]]:
+    def records(self, file: TextFile, block_chars: int = 0) -> Iterator[tuple[list[int], list[str]]]:
         """Blocks of records: the line at which each starts, and its text with its ending. Empty lines are none."""
         mark, cell, opened = self._cell()
         record = re.compile(rf'[^"\r\n]*{_ENDING}|(?:{cell}{mark})*{cell}{_ENDING}|(?s:.+)')
         unfinished = re.compile(rf"(?:{cell}{mark})*(?:{opened}|{cell}\r?)")
         pieces, rest, line, more = file.pieces(), "", 1, " "
         while more:
-            more = file.read_on(pieces, rest, block_chars, line)
+            more = file.read_on(pieces, rest, block_chars or BLOCK_CHARS, line)
             # The last line may lack its ending, or be the mark with which DOS ends a file.
             text = rest + more if more else "" if rest in ("", "\x1a") else rest + "\n"
             # The mark after the text makes sure that the last match is what is left over.

@@ -1,7 +1,5 @@
 """The rows under a CSV file's header. No line is left out, joined or split without a warning."""
 
-from __future__ import annotations
-
 import bisect
 import re
 from collections.abc import Iterator

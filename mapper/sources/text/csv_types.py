@@ -1,7 +1,5 @@
 """Judge a CSV column's type from all its cells. What a number would not give back stays text."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 import pyarrow.compute as pc
 

@@ -1,7 +1,5 @@
 """A text file's characters, and messages about its lines."""
 
-from __future__ import annotations
-
 import bz2
 import codecs
 import gzip

@@ -1,7 +1,5 @@
 """Views that keep the rows, and choose, rename or convert the columns."""
 
-from __future__ import annotations
-
 import base64
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Several sources end to end, under one schema that widens as a job's results do."""
 
-from __future__ import annotations
-
 import bisect
 import copy
 import itertools

@@ -1,7 +1,5 @@
 """The view of some rows, in any order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,18 +67,10 @@ class Selection(View):
         return Selection(self.inner.window(low, high), wanted - low)
 
     def describe(self) -> dict[str, Any]:
-        indices = self._indices
+        indices, inner = self._indices, self.inner.describe()
         if isinstance(indices, range):
-            return {
-                "kind": "range",
-                "range": [indices.start, indices.stop, indices.step],
-                "of": self.inner.describe(),
-            }
-        return {
-            "kind": "rows",
-            "digest": xxhash.xxh3_128_hexdigest(self._index_bytes()),
-            "of": self.inner.describe(),
-        }
+            return {"kind": "range", "range": [indices.start, indices.stop, indices.step], "of": inner}
+        return {"kind": "rows", "digest": xxhash.xxh3_128_hexdigest(self._index_bytes()), "of": inner}
 
     def _index_bytes(self) -> Any:
         return np.ascontiguousarray(self._indices, "<i8").view(np.uint8)

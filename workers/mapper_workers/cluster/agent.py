@@ -3,8 +3,6 @@
 Tasks and results pass through it as bytes, so it does not import what they need.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import tempfile
@@ -88,12 +86,7 @@ class Agent:
             usable_cpus(), brief.template_environment, is_shielded=True
         )
         # Ray kills whole actors when a twentieth of the memory is left, so the reserve must not be capped.
-        self._watchdog = Watchdog(
-            min(brief.workers, usable_cpus()),
-            spec.memory_limit_bytes,
-            spec.timeout_seconds,
-            caps_reserve=False,
-        )
+        self._watchdog = Watchdog(min(brief.workers, usable_cpus()), spec, caps_reserve=False)
         spec = dataclasses.replace(spec, payload_path=path, module_roots=roots)
         self._executor = LocalExecutor(
             self._launcher, Slots([rank]), spec, self._heard.append, self._watchdog

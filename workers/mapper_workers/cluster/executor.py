@@ -1,7 +1,5 @@
 """The executor that runs one job's tasks through agents on a Ray cluster."""
 
-from __future__ import annotations
-
 import mmap
 import pickle
 import time

@@ -1,7 +1,5 @@
 """A pool's agents. One that no job uses is kept for a moment, and then gives its CPU back to the cluster."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import threading

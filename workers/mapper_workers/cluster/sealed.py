@@ -1,7 +1,5 @@
 """A task as it passes through an agent. Every worker imports this module, so it must not import Ray."""
 
-from __future__ import annotations
-
 import pickle
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Annotations as values. From Python 3.14 they are code, run on demand, which holds on to its whole scope."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -3,8 +3,6 @@
 What is in memory ships by value. These serve what a worker imports from disk.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder

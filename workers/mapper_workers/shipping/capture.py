@@ -1,7 +1,5 @@
 """Work out what a function depends on: the values it reads, and no more of a module than it uses."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import sys

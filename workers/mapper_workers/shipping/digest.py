@@ -1,7 +1,5 @@
 """Hash a payload by what it means: not by comments, line numbers, file paths, addresses or set order."""
 
-from __future__ import annotations
-
 import dataclasses
 import dis
 import enum

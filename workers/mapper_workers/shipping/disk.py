@@ -1,9 +1,6 @@
 """The user's modules that a worker must import from disk: hashed at the call, checked at import."""
 
-from __future__ import annotations
-
 import ast
-import hashlib
 import os
 import sys
 import warnings
@@ -66,6 +63,8 @@ def _parse(source: bytes, location: str) -> ast.Module | None:
 
 def _digest(source: bytes, tree: ast.Module | None) -> str:
     """Of the syntax tree where there is one, which leaves out comments and layout."""
+    import hashlib  # Slow, and most workers import nothing from disk.
+
     return hashlib.blake2b(ast.dump(tree).encode() if tree else source, digest_size=16).hexdigest()
 
 

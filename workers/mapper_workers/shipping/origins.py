@@ -1,7 +1,5 @@
 """Tell the user's own modules, which ship by value, from installed ones, which ship by name."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os

@@ -1,7 +1,5 @@
 """Pickle a payload with the user's own code by value, so that no edit on disk can change what runs."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import linecache
@@ -60,13 +58,8 @@ def pack(payload: object) -> Shipment:
         name for name in on_disk.installed if name in pickler.imported_names or name in sys.modules
     }
     users = {name.partition(".")[0] for name in (*pickler.users_modules, *on_disk.digests)} - {"__main__"}
-    return Shipment(
-        (pickle.dumps(notes), body.getvalue()),
-        tuple(sorted(installed)),
-        tuple(sorted(users)),
-        classes,
-        pickler.copies_generator,
-    )
+    chunks = pickle.dumps(notes), body.getvalue()
+    return Shipment(chunks, tuple(sorted(installed)), tuple(sorted(users)), classes, pickler.copies_generator)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -96,14 +89,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             obj = whole_module(obj) if is_users_module(obj) else InstalledModule(obj.__name__)
         if isinstance(obj, InstalledModule):
             self.installed.update((obj.name, *obj.submodules))
-            return (
-                stored.installed_module,
-                (obj.name, obj.submodules),
-                obj.attributes,
-                None,
-                None,
-                stored.fill_module,
-            )
+            names = obj.name, obj.submodules
+            return stored.installed_module, names, obj.attributes, None, None, stored.fill_module
         if isinstance(obj, ModulePart):
             self.users_modules.add(obj.module.__name__)
             arguments = (obj.module.__name__, _location_of(obj.module))

@@ -1,7 +1,5 @@
 """How to rebuild objects that pickle would get wrong or refuse. Shared by packing and hashing."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from types import CellType, FunctionType
@@ -31,8 +29,8 @@ def special_reduction(obj: Any) -> tuple[Any, ...] | None:
         return stored.dispatcher, (registry[object],), registry, None, None, stored.fill_dispatcher
     if type(obj) is functools.cached_property:
         return stored.cached_property, (obj.func, obj.attrname)
-    if type(obj) is FORWARD_REFERENCE:
-        return functools.partial(type(obj), module=obj.__forward_module__), (obj.__forward_arg__,)
+    if FORWARD_REFERENCE and isinstance(obj, FORWARD_REFERENCE):
+        return functools.partial(FORWARD_REFERENCE, module=obj.__forward_module__), (obj.__forward_arg__,)
     for module_name, name in _GLOBAL_GENERATORS:
         if obj is getattr(sys.modules.get(module_name), name, None):
             return stored.module_attribute, (module_name, name)

@@ -1,7 +1,5 @@
 """Read from bytecode which outside names a function uses, and what it imports."""
 
-from __future__ import annotations
-
 import dis
 import functools
 from dataclasses import dataclass, field

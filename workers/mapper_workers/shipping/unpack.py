@@ -1,7 +1,5 @@
 """Load what `pack` wrote. This runs in a worker."""
 
-from __future__ import annotations
-
 import linecache
 import pickle
 import sys
