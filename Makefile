@@ -82,7 +82,7 @@ $(VENV)/.installed-cluster: $(VENV)/.installed-dev
 	touch $@
 
 OLDEST_PYTHON ?= python3.10
-NEWEST_PYTHON ?= python3.13
+NEWEST_PYTHON ?= python3.14
 VERSIONS ?= $(VENV)/versions
 
 # Without torch, whose default build takes gigabytes for each environment.

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, StrictBool, ValidationError
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, ValidationError
 
 from .errors import OptionError, suggest
 
@@ -17,12 +18,12 @@ def _whole_number(value: Any) -> Any:
 
 
 NotBool = BeforeValidator(_whole_number)
-Count = Annotated[int, Field(ge=0), NotBool]
-PositiveCount = Annotated[int, Field(ge=1), NotBool]
+Count = Annotated[pydantic.NonNegativeInt, NotBool]
+PositiveCount = Annotated[pydantic.PositiveInt, NotBool]
 BatchSize = Literal["auto"] | PositiveCount
 Whole = Annotated[int, NotBool]
-Seconds = Annotated[float, Field(gt=0), NotBool]
-Flag = StrictBool
+Seconds = Annotated[pydantic.PositiveFloat, NotBool]
+Flag = pydantic.StrictBool
 Names = Annotated[
     Sequence[str],
     GetPydanticSchema(lambda _, schema_of: schema_of(tuple[str, ...])),

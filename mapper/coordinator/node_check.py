@@ -74,7 +74,7 @@ class NodeCheck:
         for path, reason in _unseen(self.outputs):
             yield OutputError(
                 f"{node} cannot use the output {self.job_path}: {path} {reason}. Give output= (or cache_dir) a "
-                "folder that every node mounts at the same path, or an address in a store that all can reach."
+                "folder that every node mounts at the same path, or an address such as s3:// that all can reach."
             )
         for path, reason in _unseen(self.inputs):
             yield InputError(

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import fcntl
-import warnings
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -21,8 +21,9 @@ def holding(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         # Removed while still held, so that a waiter cannot lock a file which is about to vanish.
-        with contextlib.suppress(OSError):
-            path.unlink()
+        if not isinstance(lock, filelock.SoftFileLock):  # That kind removes its own.
+            with contextlib.suppress(OSError):
+                path.unlink()
         lock.release()
 
 
@@ -40,27 +41,27 @@ def is_held(path: Path) -> bool:
     return False
 
 
+def _kind_for(folder: Path) -> type[filelock.BaseFileLock]:
+    """Tried on a file of its own: where there is no flock, a try at the lock file would empty its owner's name."""
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                return filelock.SoftFileLock
+    return filelock.FileLock
+
+
 def _acquire(path: Path, while_waiting: Callable[[], None]) -> filelock.BaseFileLock:
-    kind: type[filelock.BaseFileLock] = filelock.FileLock
     while True:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            lock = kind(str(path), thread_local=False)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*flock")  # It falls back on a lock file, as it should.
-                lock.acquire(timeout=POLL_SECONDS)
+            lock = _kind_for(path.parent)(str(path), thread_local=False)
+            lock.acquire(timeout=POLL_SECONDS)
+            return lock
         except filelock.Timeout:
             while_waiting()
         except FileNotFoundError:
             if any(folder.is_symlink() and not folder.exists() for folder in path.parents):
                 raise
             while_waiting()  # The last holder removed the folder as it left.
-        except OSError as error:
-            if error.errno not in _NO_LOCKS or kind is filelock.SoftFileLock:
-                raise
-            with contextlib.suppress(OSError):
-                if not path.stat().st_size:  # Left by the failed try: a real holder signs it.
-                    path.unlink()
-            kind = filelock.SoftFileLock
-        else:
-            return lock

@@ -5,7 +5,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from .buffers import TooLarge, from_numbers, numbers_of, numpy_dtype, validity
-from .kinds import DATE, DECIMAL, FLOAT, INT, kind_of, plain_type
+from .kinds import DATE, DECIMAL, FLOAT, INT, is_view, kind_of, plain_type
 
 _NUMERIC = {INT, FLOAT, DECIMAL}
 
@@ -46,6 +46,10 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
             # Arrow goes by the width of the integer type, not by the values.
             array = array.cast(pa.decimal128(20))
         result = (array.cast(pa.float64()) if source_kind == FLOAT else array).cast(target)
+        if is_view(target):  # pyarrow 24 leaves a hole for the data of short values, and then crashes on it.
+            nulls, views, *data = result.buffers()
+            buffers = [nulls, views, *(one for one in data if one is not None)]
+            return pa.Array.from_buffers(target, len(result), buffers, offset=result.offset)
         if source_kind in (FLOAT, DATE) and not _equal_values(array, result):
             raise Inexact
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:

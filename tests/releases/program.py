@@ -136,12 +136,14 @@ def jobs(with_libraries):
         "captured column": reading(load("finished")["y"], len),
         **{f"captured {name}": reading(data, len) for name, data in datasets().items()},
     }
-    # On 3.14 the release hashed an annotated class with its line number, which was a fault.
-    if sys.version_info < (3, 14):
-        functions["dataclass"] = reading(Settings(), lambda settings: settings.mode.value)
-    if with_libraries:  # These count by the versions installed, which an archive cannot fix.
+    # These count by the versions of libraries, or of Python in full, which an archive cannot fix.
+    if with_libraries:
         functions["array"] = reading(np.arange(3), lambda array: int(array.sum()))
+    else:
+        del functions["captured concat"]
+    # On 3.14 the release hashed an annotated class with its line number, which was a fault.
     if with_libraries and sys.version_info < (3, 14):
+        functions["dataclass"] = reading(Settings(), lambda settings: settings.mode.value)
         functions["pydantic"] = reading(Model(), lambda model: model.bonus)
     options = {
         "batched": True,

@@ -79,10 +79,10 @@ def test_what_was_finished_opens_and_hits(stored):
     # In a process that has imported nothing of ours.
     source = "import json, pickle; print(json.dumps({k: list(v) for k, v in pickle.load(open('datasets.pickle', 'rb')).items()}))"  # noqa: E501
     assert json.loads(stored.python("-c", source).stdout) == stored.as_released("unpickle")
-    before = stored.as_released("call")
-    assert len(before) > 30
-    assert all(job["calls"] for job in before.values())
-    assert stored.command("call") == {name: {**job, "calls": []} for name, job in before.items()}
+    before, now = stored.as_released("call"), stored.command("call")
+    assert len(now) >= 30
+    assert all(before[name]["calls"] for name in now)
+    assert now == {name: {**before[name], "calls": []} for name in now}
 
 
 def test_what_was_half_done_goes_on_with_its_stored_function_or_the_same_call(stored):

@@ -28,7 +28,7 @@ LEAVES = [
     st.text(),
     st.binary(),
     st.dates(),
-    st.datetimes(),
+    st.datetimes().map(lambda one: one.replace(fold=0)),  # Without a zone, `fold` means nothing.
 ]
 SHAPES = st.recursive(
     st.sampled_from(LEAVES),
@@ -110,6 +110,13 @@ def test_a_batch_is_cut_within_both_limits_and_loses_no_row(texts, max_rows, max
     pieces = list(batches.cut(pa.record_batch({"v": texts}), max_rows, max_bytes))
     assert [text for piece in pieces for text in piece["v"].to_pylist()] == texts
     assert all(len(one) == 1 or (len(one) <= max_rows and one.nbytes <= max_bytes) for one in pieces)
+
+
+@pytest.mark.parametrize("texts", [["a", None, ""], ["a", "long enough for a buffer of its own"]])
+def test_a_compacted_view_column_is_whole(texts):
+    batch = batches.compact(pa.record_batch({"v": pa.array(["first", *texts], pa.string_view())})[1:])
+    batch.validate(full=True)
+    assert (batch["v"].to_pylist(), batches.size_of(batch) < 100) == (texts, True)
 
 
 def test_copies_share_nothing_that_can_change_and_show_any_change():

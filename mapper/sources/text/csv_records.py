@@ -67,7 +67,7 @@ class Dialect:
             padded = re.compile(rf" *({cell}(?:{mark}|[\r\n]+))")
             texts = [padded.sub(r"\1", text).rstrip("\r\n") + "\n" for text in texts]
         text, others = "".join(texts), {}
-        # Arrow takes only an ASCII delimiter, and loses its place after a NUL.
+        # Arrow takes only an ASCII delimiter, and on x86 its older versions lose their place after a NUL.
         unused = (char for char in map(chr, (*range(1, 9), *range(14, 32))) if char not in text)
         awkward = ["\0"] * ("\0" in text) + [self.delimiter] * (not self.delimiter.isascii())
         stand_ins = dict(zip(awkward, unused, strict=False))
