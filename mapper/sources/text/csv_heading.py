@@ -46,14 +46,15 @@ class _Sampled:
 
 def _sample(file: TextFile, dialect: Dialect) -> list[_Sampled]:
     mark, space = re.escape(dialect.delimiter), " " * dialect.skips_spaces
-    filler = re.compile(mark + rf'|(?<![^{space}{mark}])"\s*"(?!")' * dialect.has_quotes)
+    empty_quotes = rf'|(?<![^{space}{mark}])"\s*"(?!")' * dialect.has_quotes
+    blank = re.compile(rf"(?:[\s{mark}]+(?![\s{mark}]){empty_quotes})*")
     records = (
         record for block in dialect.records(file, SAMPLE_BLOCK_CHARS) for record in zip(*block, strict=True)
     )
     found, size = [], 0
     with contextlib.suppress(BadQuoting):
         for line, text in records:
-            found += [(line, text)] if filler.sub("", text).strip() else []
+            found += [(line, text)] if not blank.fullmatch(text) else []
             if len(found) == SAMPLE_ROWS or (size := size + len(text)) >= SAMPLE_CHARS:
                 break
     widths = dialect.parse([text for _, text in found], 1)[1]

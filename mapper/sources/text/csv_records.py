@@ -6,6 +6,7 @@ numbers, fails on a record longer than its block, and reads a quote that is neve
 
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,10 @@ from .file import TextFile
 BLOCK_CHARS = 2 << 20
 _ENDING = r"(?:\r?\n|\r(?!\n|\0\Z))"
 """A return at the end of a block, where a NUL is put as a mark, may be the first half of one."""
+
+
+_MANY = "*+" if sys.version_info >= (3, 11, 5) else "*"
+"""Never gives back what it took, where `re` can do that: it then needs no memory for each repeat."""
 
 
 class BadQuoting(Exception):
@@ -36,15 +41,19 @@ class Dialect:
         """Patterns for the delimiter, a whole cell, and a quoted one that is still open."""
         mark, spaces = re.escape(self.delimiter), " " * self.skips_spaces
         if not self.has_quotes:
-            return mark, rf"[^{mark}\r\n]*", ""
-        opened = " *" * self.skips_spaces + r'"[^"]*(?:""[^"]*)*'
-        return mark, rf'(?:{opened}"|{spaces and " *"}(?:[^"{spaces}{mark}\r\n][^{mark}\r\n]*)?)', opened
+            return mark, rf"[^{mark}\r\n]{_MANY}", ""
+        opened = " *" * self.skips_spaces + rf'"[^"]{_MANY}(?:""[^"]{_MANY}){_MANY}'
+        return (
+            mark,
+            rf'(?:{opened}"|{spaces and " *"}(?:[^"{spaces}{mark}\r\n][^{mark}\r\n]{_MANY})?)',
+            opened,
+        )
 
     def records(self, file: TextFile, block_chars: int = 0) -> Iterator[tuple[list[int], list[str]]]:
         """Blocks of records: the line at which each starts, and its text with its ending. Empty lines are none."""
         mark, cell, opened = self._cell()
-        record = re.compile(rf'[^"\r\n]*{_ENDING}|(?:{cell}{mark})*{cell}{_ENDING}|(?s:.+)')
-        unfinished = re.compile(rf"(?:{cell}{mark})*(?:{opened}|{cell}\r?)")
+        record = re.compile(rf'[^"\r\n]{_MANY}{_ENDING}|(?:{cell}{mark}){_MANY}{cell}{_ENDING}|(?s:.+)')
+        unfinished = re.compile(rf"(?:{cell}{mark}){_MANY}(?:{opened}|{cell}\r?)")
         pieces, rest, line, more = file.pieces(), "", 1, " "
         while more:
             more = file.read_on(pieces, rest, block_chars or BLOCK_CHARS, line)
