@@ -60,6 +60,10 @@ class LocalBackend:
         self._launcher = Launcher(self.workers, TEMPLATE_ENVIRONMENT)
         self._slots = Slots(range(self.workers))
 
+    def warm_up(self) -> None:
+        """Let the template start Python while a job's folder is made ready."""
+        self._launcher.release(self._launcher.acquire())
+
     def executor(self, assignment: Assignment) -> Executor:
         spec = assignment.spec
         if self._rank_environments:
