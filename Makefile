@@ -86,7 +86,7 @@ NEWEST_PYTHON ?= python3.14
 VERSIONS ?= $(VENV)/versions
 
 # Without torch, whose default build takes gigabytes for each environment.
-test-versions: $(VERSIONS)/oldest/.installed $(VERSIONS)/newest/.installed bytecode ## The tests on the oldest and newest Python and dependencies
+test-versions: $(VERSIONS)/oldest/.installed $(VERSIONS)/newest/.installed bytecode ## The tests on Python 3.10 with the oldest dependencies, and 3.14 with the newest
 	$(VERSIONS)/oldest/bin/pytest -m 'not slow and not cluster and not torch' $(ARGS)
 	$(VERSIONS)/newest/bin/pytest -m 'not slow and not cluster and not torch' $(ARGS)
 
