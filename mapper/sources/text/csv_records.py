@@ -20,8 +20,6 @@ from .file import TextFile
 BLOCK_CHARS = 2 << 20
 _ENDING = r"(?:\r?\n|\r(?!\n|\0\Z))"
 """A return at the end of a block, where a NUL is put as a mark, may be the first half of one."""
-
-
 _MANY = "*+" if sys.version_info >= (3, 11, 5) else "*"
 """Never gives back what it took, where `re` can do that: it then needs no memory for each repeat."""
 
@@ -77,7 +75,7 @@ class Dialect:
             texts = [padded.sub(r"\1", text).rstrip("\r\n") + "\n" for text in texts]
         text, others = "".join(texts), {}
         # Arrow takes only an ASCII delimiter, and on x86 its older versions lose their place after a NUL.
-        unused = (char for char in map(chr, (*range(1, 9), *range(14, 32))) if char not in text)
+        unused = (char for char in map(chr, range(14, 32)) if char not in text and char != self.delimiter)
         awkward = ["\0"] * ("\0" in text) + [self.delimiter] * (not self.delimiter.isascii())
         stand_ins = dict(zip(awkward, unused, strict=False))
         for char, stand_in in stand_ins.items():
