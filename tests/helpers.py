@@ -91,6 +91,11 @@ class Calls:
         with open(self.path) as file:
             return [json.loads(line) for line in file if line.endswith("\n")]
 
+    def meet(self, count):
+        """Wait for `count` processes to get here. Otherwise a worker that starts early may do all the work."""
+        self.add(os.getpid())
+        wait_until(lambda: len(set(self.seen())) >= count, seconds=90)
+
     def take(self):
         seen = self.seen()
         with contextlib.suppress(FileNotFoundError):

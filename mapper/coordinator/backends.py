@@ -46,6 +46,9 @@ class Backend(Protocol):
     """The most that run at once. At least 1."""
     is_remote: bool
 
+    def warm_up(self) -> None:
+        """Begin what can be done while a job's folder is made ready."""
+
     def executor(self, assignment: Assignment) -> Executor: ...
 
     def close(self) -> None: ...
@@ -61,7 +64,6 @@ class LocalBackend:
         self._slots = Slots(range(self.workers))
 
     def warm_up(self) -> None:
-        """Let the template start Python while a job's folder is made ready."""
         self._launcher.release(self._launcher.acquire())
 
     def executor(self, assignment: Assignment) -> Executor:

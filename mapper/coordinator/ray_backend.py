@@ -42,6 +42,9 @@ class RayBackend:
             )
         self._slots = Slots(range(self.workers))
 
+    def warm_up(self) -> None:
+        """An actor would hold the cluster's CPUs while the job waits for its folder."""
+
     def executor(self, assignment: Assignment) -> Executor:
         stored, spec = assignment.stored, assignment.spec
         # In actor calls, and never in a runtime_env, which Ray logs.

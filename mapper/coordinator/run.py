@@ -30,7 +30,6 @@ from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
 from ..values.formats import Format
-from .backends import LocalBackend
 from .interrupts import StopRequest
 from .runtime import Runtime
 from .work import Work
@@ -68,7 +67,7 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
         return manifest
     check_is_ours(layout)
     shipment = request.function.shipment()
-    if runtime.config.workers and request.source.rows and isinstance(runtime.backend, LocalBackend):
+    if runtime.config.workers and request.source.rows:
         stop.raise_if_set()
         runtime.backend.warm_up()
     with _locked(layout, runtime, meter, stop) as folder:

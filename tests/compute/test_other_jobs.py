@@ -159,8 +159,8 @@ def test_reduce_resumes_caches_and_skips(make_pool, calls, tmp_path):
 
 
 class Model:
-    def __init__(self, calls, scale, leak_bytes=0):
-        calls.add(os.getpid())
+    def __init__(self, calls, scale, leak_bytes=0, workers=1):
+        calls.meet(workers)
         time.sleep(0.3)
         self.scale, self.leak_bytes, self.leaked = scale, leak_bytes, []
 
@@ -173,7 +173,7 @@ class Model:
 @pytest.mark.any_backend
 def test_a_class_is_built_once_a_worker(make_pool, calls, workers):
     result = make_pool(workers=workers, shard_size=1).map(
-        Model, numbers(30), fn_kwargs={"calls": calls, "scale": 2}
+        Model, numbers(30), fn_kwargs={"calls": calls, "scale": 2, "workers": workers}
     )
     assert (result["y"], len(calls.seen()), os.getpid() in calls.seen()) == (
         list(range(0, 60, 2)),

@@ -257,8 +257,9 @@ class Notice(UserWarning):
 
 @pytest.mark.parametrize("settings", START_METHODS, ids=str)
 @pytest.mark.any_backend
-def test_what_workers_print_log_and_warn_reaches_the_caller(make_pool, capsys, caplog, settings):
+def test_what_workers_print_log_and_warn_reaches_the_caller(make_pool, capsys, caplog, calls, settings):
     def fn(row):
+        calls.meet(2)
         print("out", row["x"], "é [bold]")
         os.write(2, b"native\n")
         sys.stdout.write("unfinished")
