@@ -25,7 +25,7 @@ _HOMES = [
     ("mapper.sources.fragments", "mapper.sources.fragments", "FragmentSource"),
     ("mapper.sources.memory", "mapper.sources.memory", "MemorySource _from_stream"),
     ("mapper.sources.packed", "mapper.sources.packed", "PackedFile"),
-    ("mapper.sources.results", "mapper.sources.shards", "RemoteShard Shard"),
+    ("mapper.sources.shards", "mapper.sources.shards", "RemoteShard Shard"),
     ("mapper.sources.views.columns", "mapper.sources.views", "Cast Described Projection"),
     ("mapper.sources.views.joined", "mapper.sources.joined", "Joined"),
     ("mapper.sources.views.rows", "mapper.sources.views", "Selection"),

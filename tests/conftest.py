@@ -4,8 +4,10 @@ import secrets
 from pathlib import Path
 
 import hypothesis
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from helpers import Calls, Scripts
+from helpers import Calls, Scripts, numbers, write_arrow
 from ray_nodes import Nodes
 from s3_server import S3Server
 
@@ -101,6 +103,17 @@ def make_pool(tmp_path, backend):
 @pytest.fixture
 def pool(make_pool):
     return make_pool()
+
+
+@pytest.fixture
+def every_source(pool, tmp_path):
+    """Thirteen rows, from each kind of file, a table and a result, through each kind of view."""
+    table = pa.table(numbers(3))
+    pq.write_table(table, tmp_path / "t.parquet")
+    (tmp_path / "t.csv").write_text("x\n1\n")
+    files = [tmp_path / "t.parquet", tmp_path / "t.csv", write_arrow(tmp_path / "t.arrow", table)]
+    parts = [*map(mapper.load, files), mapper.load(table, schema={"x": pa.int8()})]
+    return mapper.concat([*parts, pool.map(lambda row: None, table)]).shuffle(0).select_columns("x")
 
 
 @pytest.fixture(scope="session")

@@ -114,7 +114,7 @@ class Scheduler:
         self.failures: list[Failure] = []
         """Of rows that were given up, not skipped."""
         self.is_halted = False
-        self.done_rows = self._given_up_rows = self._gap_rows = 0
+        self.done_rows = self._gap_rows = 0
         self._gaps: list[_Gap] = []
         self._running: dict[int, _Running] = {}
         self._task_ids = itertools.count()
@@ -125,7 +125,6 @@ class Scheduler:
         self._calm_tasks, self._patience_tasks = 0, 1
         for span in spans:
             self._queue(span)
-        self._total_rows = self._gap_rows
 
     @property
     def most_tasks(self) -> int:
@@ -224,15 +223,14 @@ class Scheduler:
         rest = Span(event.reached, span.stop)
         if event.failure is not None:
             batch = self._batch_at(event.reached, span)
-            self._give_up(batch, event.failure)
+            self._give_up(event.failure)
             rest = Span(batch.stop, span.stop)
         self._queue(rest)
         self._calm_tasks += 1
         if self._concurrency < self.policy.workers and self._calm_tasks >= self._patience_tasks:
             self._concurrency, self._calm_tasks = self._concurrency + 1, 0
 
-    def _give_up(self, batch: Span, failure: Failure) -> None:
-        self._given_up_rows += batch.rows
+    def _give_up(self, failure: Failure) -> None:
         self.failures.append(failure)
         self.is_halted |= self._plan.on_error != "defer"
 
@@ -268,7 +266,7 @@ class Scheduler:
             del self._deaths[call]
             self._queue(batch, is_suspect=True)
         else:
-            self._give_up(batch, dataclasses.replace(failure, row=batch.start))
+            self._give_up(dataclasses.replace(failure, row=batch.start))
 
     def _split_straggler(self, beat: Heartbeat) -> list[Instruction]:
         """With nothing left to hand out, take back the rest of the task that would finish last."""
@@ -300,13 +298,3 @@ class Scheduler:
             task.seconds_a_row = max(task.seconds_a_row, (status.seconds - last_seconds) / self._plan.grid)
         rows_left = task.span.stop - self._batch_at(position, task.span).stop - (self.policy.min_rows - 1)
         return rows_left * task.seconds_a_row if status.seconds >= MIN_SECONDS_BEFORE_SPLIT else 0.0
-
-    def check(self) -> None:
-        """The invariants, for tests."""
-        spans = sorted([gap.span for gap in self._gaps] + [task.span for task in self._running.values()])
-        assert all(span.rows > 0 and span.start % self._plan.grid == 0 for span in spans)
-        assert all(first.stop <= second.start for first, second in itertools.pairwise(spans))
-        assert self._gap_rows == sum(gap.span.rows for gap in self._gaps)
-        assert sum(span.rows for span in spans) + self.done_rows + self._given_up_rows == self._total_rows
-        assert len(self._running) <= self.policy.workers
-        assert 1 <= self._concurrency <= self.policy.workers

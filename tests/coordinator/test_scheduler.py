@@ -37,6 +37,7 @@ class Chaos:
         for span in map(Span._make, pairwise(edges)):
             (self.done if pick.random() < 0.3 else gaps).append(span)
         self.scheduler = Scheduler(gaps, self.policy)
+        self.rows_to_do = sum(gap.rows for gap in gaps)
         self.deadly = set(pick.sample(range(self.total), min(self.total, pick.randrange(3))))
         self.accidents = pick.choice([0, 30])
         self.running = {}
@@ -47,7 +48,19 @@ class Chaos:
                 self.running[instruction.task_id] = instruction
             else:
                 assert instruction.task_id in self.running
-        self.scheduler.check()
+        self.check_invariants()
+
+    def check_invariants(self):
+        scheduler, grid = self.scheduler, self.plan.grid
+        gaps = [gap.span for gap in scheduler._gaps]
+        spans = sorted(gaps + [task.span for task in scheduler._running.values()])
+        assert all(span.rows > 0 and span.start % grid == 0 for span in spans)
+        assert all(first.stop <= second.start for first, second in pairwise(spans))
+        assert scheduler._gap_rows == sum(gap.rows for gap in gaps)
+        given_up = sum(min(grid, self.total - one.row // grid * grid) for one in scheduler.failures)
+        assert sum(span.rows for span in spans) + scheduler.done_rows + given_up == self.rows_to_do
+        assert len(scheduler._running) <= self.policy.workers
+        assert 1 <= scheduler._concurrency <= self.policy.workers
 
     def calls_of(self, run):
         sizes = {

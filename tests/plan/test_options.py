@@ -68,7 +68,7 @@ def test_a_wrong_call_is_refused_before_its_input_is_opened(pool):
         pool.map(lambda row: None, "no such file.csv", retries=-1)
 
 
-def test_a_worker_imports_nothing_that_only_the_caller_needs(pool):
+def test_a_worker_imports_nothing_that_only_the_caller_needs(pool, every_source):
     def fn(row):
         import sys
 
@@ -78,4 +78,4 @@ def test_a_worker_imports_nothing_that_only_the_caller_needs(pool):
             ]
         }
 
-    assert pool.map(fn, numbers(1), retries=1, seed=0)["loaded"] == [[]]
+    assert pool.map(fn, every_source, retries=1, seed=0)["loaded"] == [[]] * 13

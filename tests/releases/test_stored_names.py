@@ -3,10 +3,8 @@
 import pickle
 import pickletools
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from helpers import numbers, write_arrow
+from helpers import numbers
 
 import mapper
 from mapper import Dataset, Pool, concat, load, stored
@@ -26,13 +24,8 @@ def our_modules_in(data):
 
 
 @pytest.fixture
-def everything(pool, tmp_path):
-    table = pa.table(numbers(3))
-    pq.write_table(table, tmp_path / "t.parquet")
-    (tmp_path / "t.csv").write_text("x\n1\n")
-    files = [tmp_path / "t.parquet", tmp_path / "t.csv", write_arrow(tmp_path / "t.arrow", table)]
-    parts = [*map(load, files), load(table, schema={"x": pa.int8()}), pool.map(lambda row: None, table)]
-    return concat(parts).shuffle(0)["x"]
+def everything(every_source):
+    return every_source["x"]
 
 
 def test_a_pickled_dataset(everything):

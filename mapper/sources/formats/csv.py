@@ -33,10 +33,8 @@ class CsvReader:
             rows = CsvRows(file, heading, guesses=self._guesses, may_be_raw=self._may_be_raw)
             yield from map(self._draft, rows.blocks())
         except BadQuoting as error:
-            if "\t" in (
-                delimiter,
-                usual.delimiter,
-            ):  # Many programs write tabs between raw values, quotes and all.
+            # Many programs write tabs between raw values, quotes and all.
+            if "\t" in (delimiter, usual.delimiter):
                 self._dialect = Dialect(usual.delimiter, has_quotes=False)
                 raise StartOver from None
             cause = 'a quoted value is not closed, or has a lone quote inside. Write such a quote as "".'
