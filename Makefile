@@ -19,7 +19,7 @@ test: $(VENV)/.installed-dev bytecode ## Install, then run the tests
 test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and an S3 server, then test with them on loopback
 	benchmarks/offline $(BIN)/pytest -n 2 --dist loadgroup -m 'cluster and not slow' $(ARGS)
 
-test-slow: $(VENV)/.installed-cluster bytecode ## The tests that are too long or large for every commit
+test-slow: $(VENV)/.installed-slow bytecode ## The tests that are too long or large for every commit
 	$(BIN)/pytest -m 'slow and not cluster'
 	benchmarks/offline $(BIN)/pytest -m 'slow and cluster'
 
@@ -79,6 +79,10 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-cluster: $(VENV)/.installed-dev
 	$(UV_INSTALL) --editable '.[dev-cluster]'
 	$(COMPILE)
+	touch $@
+
+$(VENV)/.installed-slow: $(VENV)/.installed-cluster
+	$(UV_INSTALL) --editable '.[dev-slow]'
 	touch $@
 
 OLDEST_PYTHON ?= python3.10

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 import mapper
+from mapper.compute.calling import Prepared
 from mapper.results.layout import Layout, shard_names
 from mapper_workers.exceptions import keep_error
 from mapper_workers.protocol import CELL_BYTES, Call, Context, Finished, TaskStatus
@@ -52,7 +53,9 @@ class SimulatedExecutor:
     def _result(self, task):
         if self._model is None:
             cell = memoryview(bytearray(CELL_BYTES)).cast("q")
-            self._model = task.run(Context(lambda row: {"y": 1}, 0, cell, lambda: False, keep_error))
+            self._model = task.run(
+                Context(Prepared(lambda row: {"y": 1}), 0, cell, lambda: False, keep_error, print)
+            )
             return self._model
         name, written = next(shard_names(task.start)), self._model.written
         self._layout.uncommitted(name).touch()

@@ -1,6 +1,7 @@
 """Shared pieces for checking settings and arguments."""
 
 import numbers
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,11 @@ def _whole_number(value: Any) -> Any:
     return int(value) if isinstance(value, numbers.Integral) else value
 
 
+def _as_paths(value: Any) -> Any:
+    paths = [value] if isinstance(value, str | os.PathLike) or not isinstance(value, Iterable) else value
+    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+
 NotBool = BeforeValidator(_whole_number)
 Count = Annotated[pydantic.NonNegativeInt, NotBool]
 PositiveCount = Annotated[pydantic.PositiveInt, NotBool]
@@ -28,6 +34,11 @@ Names = Annotated[
     Sequence[str],
     GetPydanticSchema(lambda _, schema_of: schema_of(tuple[str, ...])),
     BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+]
+Paths = Annotated[
+    str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    GetPydanticSchema(lambda _, schema_of: schema_of(tuple[str, ...])),
+    BeforeValidator(_as_paths),
 ]
 NameSet = Annotated[Names, AfterValidator(lambda names: tuple(sorted(set(names))) or None)]
 

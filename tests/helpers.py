@@ -44,6 +44,15 @@ def listing(folder):
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in Path(folder).rglob("*")}
 
 
+@contextlib.contextmanager
+def replace_unseen(path):
+    """Whatever the block writes, the file keeps its size and its modification time."""
+    before = os.stat(path)
+    yield
+    assert os.stat(path).st_size == before.st_size
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 def python_blocks(page):
     """The code of a Markdown file's fenced Python blocks, in order."""
     blocks = re.findall(r"^( *)```python\n(.*?)^\1```", Path(page).read_text(), re.DOTALL | re.MULTILINE)

@@ -16,7 +16,7 @@ from ..fs.errors import reading
 from ..fs.interface import AnyPath
 from ..fs.paths import absolute, for_user, parse_path
 from ..results.documents import Manifest
-from ..sources import huggingface, listing
+from ..sources import huggingface, listing, patterns
 from ..sources.files import open_files
 from ..sources.names import usual_split_name
 from ..sources.objects import open_object
@@ -168,7 +168,7 @@ class _Loader:
         if (names := _as_paths(source)) is None:
             return {listing.DEFAULT_SPLIT: source}
         paths = [path for name in names for path in listing.expand(name)]
-        if len(paths) == 1 and listing.is_folder(paths[0]):
+        if len(paths) == 1 and patterns.is_folder(paths[0]):
             return listing.splits_in(paths[0], self.options.file_format)
         return listing.splits_among(paths) if by_names else {listing.DEFAULT_SPLIT: paths}
 
@@ -182,7 +182,7 @@ class _Loader:
             return Dataset(open_object(source, self.options.declared, self._settings))
         parts: list[Dataset] = []
         for is_folder, paths in groupby(
-            (path for name in names for path in listing.expand(name)), listing.is_folder
+            (path for name in names for path in listing.expand(name)), patterns.is_folder
         ):
             if is_folder:
                 parts += map(self._open_folder, paths)

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, ParamSpec, Protocol, TypeVar
 
+from mapper_workers.shipping.switches import thread_settings
+
 from ..compute.plan import Kind, Options
 from ..config import Config, combine
 from ..coordinator import run
@@ -142,7 +144,10 @@ class Pool:
             requests[0].function.freeze()
             handed_over = registration.pop_all()
 
+        apply_settings = thread_settings()
+
         def work() -> Any:
+            apply_settings()  # With `workers=0`, the function runs on this thread.
             with handed_over:
                 return self._run(requests, stop)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..compute.plan import SAVE_VERSION
 from ..config import Config
 from ..coordinator.interrupts import StopRequest
 from ..coordinator.run import run
@@ -24,7 +25,7 @@ def _unchanged(batch: pa.Table) -> None:
 
 def save(source: Source, format: Format, path: str | os.PathLike[str]) -> tuple[Source, Format, Path | str]:
     config = Config(workers=0, shard_size="auto")
-    options = {"batched": True, "format": "arrow", "version": "save", "output": path, "desc": "save"}
+    options = {"batched": True, "format": "arrow", "version": SAVE_VERSION, "output": path, "desc": "save"}
     [request] = requests_for("map", _unchanged, lambda: {None: (source, format)}, options, config)
     try:
         root, manifest, _ = run(request, Runtime(config), StopRequest())

@@ -6,9 +6,10 @@ import pyarrow as pa
 
 from ..config import Config
 from ..errors import OptionError, SchemaError
+from ..fs.marks import change_time_of
 from ..results.converted import converted_path, make_once
 from ..sources.formats.arrow import write_stream
-from ..sources.restore import without_locations
+from ..sources.restore import input_files, without_locations
 from ..sources.source import Source
 from ..values import tensors
 from ..values.batches import conform_in_pieces
@@ -34,7 +35,9 @@ def export(source: Source, format: str) -> Any:
         write_stream(file, schema, (piece for batch in batches for piece in conform_in_pieces(batch, schema)))
 
     source.check()
-    key = ["huggingface", without_locations(source.describe()), features.to_dict()]
+    description = source.describe()
+    times = list(map(change_time_of, input_files(description)))
+    key = ["huggingface", without_locations(description), times, features.to_dict()]
     exported = datasets.Dataset.from_file(str(make_once(converted_path(Config().cache_dir, key), write)))
     return exported.with_format(None if format == "python" else format)
 

@@ -26,13 +26,8 @@ def list_entries(cache_dir: Path | None, as_json: bool) -> bool:
 def clean(cache_dir: Path | None, as_json: bool, everything: bool) -> bool:
     cache_dir = cache_dir or Config().cache_dir
     before = upkeep.entries(cache_dir)
-    is_busy = any(entry.state == "running" for entry in before)
-    for entry in before:
-        # A running job may be reading any converted input.
-        if (everything or entry.state in upkeep.SAFE_TO_REMOVE) and not (
-            is_busy and entry.state == "converted"
-        ):
-            upkeep.remove(entry)
+    for entry in upkeep.removable(before, cache_dir, everything=everything):
+        upkeep.remove(entry)
     spared = upkeep.entries(cache_dir)
     sizes_left = {entry.path: entry.size for entry in spared}
     freed = sum(max(entry.size - sizes_left.get(entry.path, 0), 0) for entry in before)
@@ -43,7 +38,8 @@ def clean(cache_dir: Path | None, as_json: bool, everything: bool) -> bool:
         return True
     print(f"Freed {bytes_text(freed)} ({freed:,} bytes) in {count_text(removed, 'item')}.")
     for entry in spared:
-        print(printable(f"Spared {entry.path} ({entry.state})"))
+        why = ", and another job needs it" * (entry.state in upkeep.SAFE_TO_REMOVE)
+        print(printable(f"Spared {entry.path} ({entry.state}{why})"))
     if not everything and any(entry.state in ("unfinished", "unreadable") for entry in spared):
         print("--all also removes unfinished jobs.")
     return True

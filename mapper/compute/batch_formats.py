@@ -11,6 +11,7 @@ from ..values.columns import KEEP, OutputColumn, arrow_column, as_column
 from ..values.copies import is_unchanged
 from ..values.decode import decode_column
 from ..values.facts import INPUT, TYPED
+from ..values.kinds import has_media
 from ..values.tables import UnstorableRow
 from .calling import wrong_return
 from .plan import Plan
@@ -94,7 +95,9 @@ class MappingBatch(Batch):
 
 def _unread_column(table: pa.Table, field: pa.Field, format: str) -> UnreadColumn:
     """Must not refer to its `Batch`: a cycle would keep the input until the garbage collector came."""
-    return UnreadColumn(lambda: [decode_column(table[field.name], field.type, format)], False, format)
+    return UnreadColumn(
+        lambda: [decode_column(table[field.name], field.type, format)], False, format, has_media(field.type)
+    )
 
 
 class ArrowBatch(Batch):

@@ -18,6 +18,7 @@ from ..values.copies import SMALL_ATOMS, snapshot
 from ..values.decode import decode, is_immutable
 from ..values.encode import keys_in_order
 from ..values.facts import INPUT
+from ..values.kinds import has_media
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
 from .calling import bind, wrong_return
 from .retrying import Outcome, retried
@@ -105,7 +106,9 @@ class RowRunner:
         format, columns = self._plan.format, {}
         for (name, field_), array in zip(self._fields.items(), batch.columns, strict=True):
             decoder = functools.partial(_decode_chunk, array, field_.type, format)
-            columns[name] = UnreadColumn(decoder, is_immutable(field_.type, format), format)
+            columns[name] = UnreadColumn(
+                decoder, is_immutable(field_.type, format), format, has_media(field_.type)
+            )
         return columns
 
     def _run_chunk(self, chunk: Chunk) -> bool:

@@ -6,30 +6,48 @@ import random
 import reprlib
 import struct
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import xxhash
 
 from mapper_workers.protocol import Context
+from mapper_workers.shipping.flows import uses_of_argument
 
 from ..values.tables import UnstorableRow
 from .plan import Plan
+from .row import Row, fill
+from .watcher import Watcher
 
 
-def prepare(payload: Any) -> Callable[..., Any]:
-    """Once a worker: a class is built here."""
-    fn, kwargs = payload
-    if isinstance(fn, type):
-        return fn(**kwargs)  # type: ignore[no-any-return]
-    return functools.partial(fn, **kwargs) if kwargs else fn
+class Prepared(NamedTuple):
+    fn: Callable[..., Any]
+    watcher: Watcher | None = None
+    passes_row_on: bool = False
+    """To code that cannot be followed, and may read a dict's storage directly."""
+
+
+def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collection[str]) -> Prepared:
+    """Once a worker: `setup` runs and a class is built here. What they read counts for every row."""
+    watcher = Watcher(hashed_modules) if is_watched else None
+    try:
+        fn, kwargs, *setups = load()
+        for setup in filter(None, setups):
+            setup()
+        fn = fn(**kwargs) if isinstance(fn, type) else functools.partial(fn, **kwargs) if kwargs else fn
+    except BaseException:
+        if watcher:
+            watcher.close()
+        raise
+    return Prepared(fn, watcher, () in uses_of_argument(fn, 0))
 
 
 def bind(plan: Plan, context: Context) -> Callable[..., Any]:
     """The result takes the row or batch and then, only if `plan.needs_indices`, its indices."""
-    fn: Callable[..., Any] = context.payload
+    prepared: Prepared = context.payload
     rank, names = (context.rank,) if plan.with_rank else (), plan.input_columns
-    if names is None and not rank and plan.seed is None:
+    fn, fills = prepared.fn, prepared.passes_row_on and names is None
+    if names is None and not rank and plan.seed is None and not fills:
         return fn
     if plan.seed is not None and plan.uses_torch:
         importlib.import_module("torch")  # Or a function that imports it would find its first row unseeded.
@@ -37,6 +55,8 @@ def bind(plan: Plan, context: Context) -> Callable[..., Any]:
     def call(row: Any, indices: Any = None) -> Any:
         if plan.seed is not None:
             _seed_everything(plan.seed, indices[0] if plan.batched else indices)
+        if fills and isinstance(row, Row):
+            fill(row)
         values = (row,) if names is None else [row[name] for name in names]
         return fn(*values, *([indices] if plan.with_indices else ()), *rank)
 

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -64,6 +65,8 @@ class Lookahead:
         self._units: Iterator[Unit] = units
         self._plan, self._slots = segment.plan, segment.terms.concurrency
         segment.drain = self._drain
+        if torch := sys.modules.get("torch"):  # Its grad mode is a setting of each thread.
+            _event_loop(os.getpid()).call_soon_threadsafe(torch.set_grad_enabled, torch.is_grad_enabled())
         self._window: deque[tuple[int, futures.Future[Outcome]]] = deque()
         self._in_flight: set[futures.Future[Outcome]] = set()
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import pyarrow as pa
 
@@ -22,10 +22,12 @@ from ..values.kinds import schema_from_bytes, schema_to_bytes
 from ..values.tables import SchemaRules
 
 if TYPE_CHECKING:
-    from ..validation import BatchSize, Count, Flag, Names, NameSet, PositiveCount, Seconds, Whole
+    from ..validation import BatchSize, Count, Flag, Names, NameSet, Paths, PositiveCount, Seconds, Whole
 
 Kind = Literal["map", "filter", "flat_map", "reduce"]
 PARTIAL_COLUMN = "partial"
+SAVE_VERSION = "save"
+"""That of the job behind `Dataset.save`."""
 
 
 class Role(enum.Enum):
@@ -55,11 +57,17 @@ class Options:
     with_indices: Flag = _option(False, Role.POSITION, "Also pass the row's index, or the batch's indices.")
     with_rank: Flag = _option(False, Role.VALUES, "Also pass the worker's slot, from 0 to `workers - 1`.")
     fn_kwargs: Mapping[str, Any] | None = _option(None, Role.PARSED, "Keywords of `fn` or its constructor.")
-    schema: pa.Schema | Mapping[str, pa.DataType] | None = _option(
-        None, Role.PARSED, "Arrow types for some or all output columns.", ("map", "flat_map")
+    setup: Callable[[], object] | None = _option(
+        None, Role.PARSED, "Each worker calls this once, before `fn`."
+    )
+    depends_on: Paths | None = _option(None, Role.RUN, "Paths or globs that count as read by `fn`.")
+    schema: pa.Schema | Mapping[str, Any] | None = _option(
+        None, Role.PARSED, "Arrow types or features for some or all output columns.", ("map", "flat_map")
     )
     seed: Whole | None = _option(None, Role.POSITION, "Seeds `random`, NumPy and torch for each call.")
-    version: str | None = _option(None, Role.VALUES, "Stands in for `fn` and `fn_kwargs` in the identity.")
+    version: str | None = _option(
+        None, Role.VALUES, "Stands in for `fn`, and all that it captures and reads."
+    )
     output: str | os.PathLike[str] | None = _option(None, Role.PARSED, "The result's folder or address.")
     on_error: Literal["raise", "defer", "skip"] = _option(
         "raise", Role.RUN, 'On a failed row: "raise", "defer" that until the rest is done, or "skip" the row.'
@@ -104,6 +112,15 @@ class Plan(Options):
     @property
     def needs_indices(self) -> bool:
         return self.with_indices or self.seed is not None
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether what is read while the function runs counts."""
+        return self.version in (None, SAVE_VERSION)
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        return cast(tuple[str, ...], self.depends_on or ())
 
     @property
     def error_limit(self) -> int | None:

@@ -1,7 +1,10 @@
 """The dict that the function gets. A column is converted only when some row first reads it."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, NoReturn
+
+import pyarrow as pa
 
 from ..values.columns import KEEP
 from ..values.copies import is_unchanged, thaw
@@ -17,13 +20,14 @@ DELETED = object()
 class UnreadColumn:
     """Stands in a row for a value that has not been read. Shared by all the rows of one chunk."""
 
-    __slots__ = ("_decode", "_values", "format", "is_immutable", "shared")
+    __slots__ = ("_decode", "_values", "format", "is_immutable", "is_media", "shared")
 
-    def __init__(self, decode: Callable[[], Any], is_immutable: bool, format: str) -> None:
+    def __init__(self, decode: Callable[[], Any], is_immutable: bool, format: str, is_media: bool) -> None:
         self._decode = decode
         self._values: Any = None
         self.is_immutable = is_immutable
         self.format = format
+        self.is_media = is_media
         self.shared: Any = None
         """The values, once decoded, if they can be handed out as they are."""
 
@@ -49,7 +53,17 @@ class _Changes:
         """Values handed out that could be changed in place."""
 
 
-class Row(dict[str, Any]):
+class _PassesForDict(type):
+    """For libraries that look a value's exact type up in a table, as PyYAML does."""
+
+    def __hash__(cls) -> int:
+        return hash(dict)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is dict
+
+
+class Row(dict[str, Any], metaclass=_PassesForDict):
     """A real dict, for code that checks; it holds an `UnreadColumn` until a key is read or assigned.
 
     Its maker sets `_index`, the row's place in its chunk, and `_changes` to None.
@@ -154,6 +168,15 @@ def new_row(columns: Mapping[str, UnreadColumn], index: int) -> Row:
     row = Row(columns)
     row._index, row._changes = index, None
     return row
+
+
+def fill(row: Row) -> None:
+    """Put the values into the row's storage, where compiled code looks. Media stay unread."""
+    for key, column in list(dict.items(row)):
+        if type(column) is UnreadColumn and not column.is_media:
+            # A value that Python cannot hold fails only a function that reads it.
+            with contextlib.suppress(ValueError, OverflowError, pa.ArrowException):
+                dict.__setitem__(row, key, row[key])
 
 
 def become(row: Row, other: Row) -> None:

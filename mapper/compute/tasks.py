@@ -1,14 +1,17 @@
 """The two tasks of a job: map a range of rows, and rewrite a segment under a wider schema."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mapper_workers.exceptions import PackedError
 from mapper_workers.protocol import Context
+from mapper_workers.shipping.secrecy import is_secret, may_be_secret
 
 from ..errors import Failure, SchemaError
 from ..fs.interface import AnyPath
+from ..results import reads
 from ..results.layout import Layout
 from ..results.segments import Segment, damage_to
 from ..results.writer import ShardWriter, Written
@@ -22,7 +25,9 @@ from .by_batch import BatchRunner
 from .by_row import RowRunner
 from .by_row_kinds import FilterRunner, FlatMapRunner
 from .plan import Plan
+from .relevance import describes_the_run
 from .segment import NotTheRowsFault, OpenSegment, RowFailed, Terms
+from .watcher import Watcher
 
 _ROW_RUNNERS: dict[str, type[RowRunner]] = {
     "map": RowRunner,
@@ -61,6 +66,8 @@ class TaskResult(NamedTuple):
     failure: Failure | None
     cause: PackedError | None
     schema_error: SchemaError | None
+    reads: tuple[str, ...] = ()
+    variables: Mapping[str, str | None] = {}
 
 
 class MapTask(NamedTuple):
@@ -81,6 +88,8 @@ class MapTask(NamedTuple):
     def run(self, context: Context) -> TaskResult:
         builder = TableBuilder(self.plan.rules(self.source.schema))
         failure = schema_error = None
+        if watcher := context.payload.watcher:
+            watcher.begin_task(context.cell)
         with self.destination.writer(self.start) as writer:
             segment = OpenSegment(self.start, self.plan, self.terms, builder, writer, context)
             # Reaching a row deep in a Parquet row group is set-up too: a worker that stays need not repeat it.
@@ -97,12 +106,38 @@ class MapTask(NamedTuple):
             writer.flush()
             # Rows read from a file that changed meanwhile may be a mixture of old and new.
             self.source.check()
+            depends_on = self._dependencies(watcher, segment.reached, context) if watcher else ()
         seconds = segment.seconds - context.warmup_seconds
         cause = None if segment.first_cause is None else context.pack_error(segment.first_cause)
         skipped = tuple(segment.skipped)
         return TaskResult(
-            segment.reached, writer.written, builder.facts, seconds, skipped, failure, cause, schema_error
+            segment.reached,
+            writer.written,
+            builder.facts,
+            seconds,
+            skipped,
+            failure,
+            cause,
+            schema_error,
+            *depends_on,
         )
+
+    def _dependencies(
+        self, watcher: Watcher, reached: int, context: Context
+    ) -> tuple[tuple[str, ...], dict[str, str | None]]:
+        layout, durable = Layout(self.destination.root), self.destination.durable
+        records = watcher.end_task(reached, calls=math.ceil((reached - self.start) / self.plan.grid))
+        variables = {
+            name: value for name, value in list(watcher.variables.items()) if not describes_the_run(name)
+        }
+        for name in list(filter(may_be_secret, variables)):
+            del variables[name]
+            if not is_secret(name) and not name.upper().endswith("KEY"):
+                context.warn(
+                    f"the function reads the variable {name}, which is taken for a secret by its name, so a change "
+                    "to it would not be noticed. If it decides the values, read it outside the function."
+                )
+        return tuple(name for record in records for name in reads.store(record, layout, durable)), variables
 
 
 class RewriteTask(NamedTuple):

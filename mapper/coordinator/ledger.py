@@ -1,6 +1,7 @@
 """The segments that a running job has, and the facts about them."""
 
 import bisect
+import dataclasses
 import functools
 from collections.abc import Iterable
 
@@ -43,22 +44,23 @@ class Ledger:
         starts = [*(record.segment.start for record in self.records), total]
         return [Span(stop, start) for stop, start in zip(stops, starts, strict=True) if stop < start]
 
-    def add(self, span: Span, written: Written, facts: Facts, failures: tuple[Failure, ...]) -> None:
+    def add(
+        self,
+        span: Span,
+        written: Written,
+        facts: Facts,
+        failures: tuple[Failure, ...] = (),
+        reads: tuple[str, ...] = (),
+        variables: tuple[tuple[str, str], ...] = (),
+    ) -> None:
         self.facts = self.facts.merge(facts)
-        self._commit(span, written, facts.pack(), failures, self._fingerprint)
+        segment = Segment(*span, 0, self._fingerprint, self._durable, (), facts.pack(), reads, variables)
+        self.rewrite(Record(segment=segment, failures=failures), written)
 
     def rewrite(self, record: Record, written: Written) -> None:
-        segment = record.segment
-        self._commit(
-            Span(segment.start, segment.stop), written, segment.facts, record.failures, segment.fingerprint
-        )
-
-    def _commit(
-        self, span: Span, written: Written, facts: str, failures: tuple[Failure, ...], fingerprint: str
-    ) -> None:
         rows = sum(part.rows for part in written.parts)
-        segment = Segment(span.start, span.stop, rows, fingerprint, self._durable, written.parts, facts)
-        record = Record(segment=segment, failures=failures, schemas=written.schemas)
+        segment = dataclasses.replace(record.segment, rows=rows, durable=self._durable, parts=written.parts)
+        record = Record(segment=segment, failures=record.failures, schemas=written.schemas)
         self.committer.submit(Commit(record, self._enter(record)))
 
     def take_back(self, commit: Commit) -> None:

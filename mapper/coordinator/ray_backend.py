@@ -12,6 +12,7 @@ from mapper_workers.shipping.bundle import bundle
 from mapper_workers.shipping.origins import release_of
 from mapper_workers.slots import Slots
 
+from ..compute.relevance import describes_the_run
 from ..config import Config
 from ..errors import MapError, OptionError
 from ..fs.paths import access_variables, for_user
@@ -53,7 +54,11 @@ class RayBackend:
         self._make_sure_of(check)
         packages = bundle(stored.users_packages, stored.import_path) if spec.payload_path else {}
         # A node imports installed packages from its own path, and the user's from `packages`.
-        spec = dataclasses.replace(spec, import_path=(), environment=environment)
+        named = {name: os.environ[name] for name in stored.variables if name in os.environ}
+        defaults = {name: value for name, value in named.items() if not describes_the_run(name)}
+        spec = dataclasses.replace(
+            spec, import_path=(), environment=environment, default_environment=defaults
+        )
         brief = Brief(spec, TEMPLATE_ENVIRONMENT, packages, check, self.workers)
         return RayExecutor(
             self._fleet, self._slots, brief, assignment.listener, assignment.most_tasks, assignment.say

@@ -3,33 +3,37 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from mapper_workers.shipping.pack import Shipment
 
-from ..compute.plan import Role
+from ..compute.plan import Plan, Role
 from ..errors import CorruptDataError, OutputError
 from ..fs.errors import writing_to
 from ..fs.interface import AnyPath
 from ..fs.paths import real_name
 from ..messages import count_text
-from ..plan.cache import folder_for, relatives_of
+from ..plan.basis import basis_of, renewed
+from ..plan.cache import folder_for
+from ..plan.freshness import Freshness
 from ..plan.function import PYTHON
 from ..plan.options import stored_plan
 from ..plan.request import Request
-from ..plan.takeover import AnotherJob, finished_result, resumable, stored_answer, take_over
+from ..plan.takeover import AnotherJob, finished_result, resumable, stored_answer, take_over, warn_of_doubts
 from ..progress.meter import Meter
 from ..results import journal
-from ..results.documents import Manifest, StoredJob, read_document
+from ..results.documents import Basis, Manifest, StoredJob, read_document
 from ..results.folder import Folder, check_is_ours
 from ..results.health import find_damage
+from ..results.journal import Record
 from ..results.layout import Layout
+from ..results.needs import cache_entry_of
 from ..results.status import no_job
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
-from ..values.formats import Format
+from ..values.formats import LIBRARY_FORMATS, Format
 from .interrupts import StopRequest
 from .runtime import Runtime
 from .work import Work
@@ -46,14 +50,14 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
     label = (plan.desc or job.name) + (f" ({request.split})" if request.split else "")
     meter = Meter(label, runtime.config.progress)
     while True:
-        layout = Layout(request.output or folder_for(job, cache_dir))
+        layout = Layout(request.output or folder_for(request, cache_dir))
         try:
             with writing_to(layout.root):
                 manifest = _run_in(layout, request, runtime, meter, stop)
             return Published(layout.root, manifest, plan.result_format)
         except AnotherJob:
             # In the cache, another process took the folder first, and the next choice will differ.
-            if request.output is not None or folder_for(job, cache_dir) == layout.root:
+            if request.output is not None or folder_for(request, cache_dir) == layout.root:
                 raise
 
 
@@ -70,19 +74,21 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
     if runtime.config.workers and request.source.rows:
         stop.raise_if_set()
         runtime.backend.warm_up()
-    with _locked(layout, runtime, meter, stop) as folder:
+    with _locked(layout, runtime, meter, stop, request.freshness.forget) as folder:
         if manifest := _reuse(layout, request, meter):
             return manifest
-        relatives = [layout] if request.output else relatives_of(request.job, runtime.config.cache_dir)
-        stored, records = take_over(
-            folder, _describe(request, shipment), plan, relatives, request.split is not None
-        )
+        described = _describe(request, shipment, basis_of(request, folder))
+        stored, records, reason = take_over(folder, described, request, runtime.config.cache_dir)
+        if reason:
+            meter.say(f"{'not all' if records else 'none'} of the stored rows can be used: {reason}")
         if shipment is not None:
             folder.store_function(shipment.chunks)
-        payload, classes = request.function.payload, shipment.classes if shipment else ()
+        classes = shipment.classes if shipment else ()
         del shipment  # It may be a model's worth of bytes.
         source = request.source.on_disk(layout.inputs)
-        return Work(source, stored, plan, folder, runtime, meter, stop, payload, classes).finish(records)
+        return Work(source, stored, plan, folder, runtime, meter, stop, request.function, classes).finish(
+            records
+        )
 
 
 def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
@@ -117,24 +123,55 @@ def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopReques
             f"the job in {layout.root} needs {stored.python}, and this is {PYTHON}. Resume it with that."
         )
     source = restore(stored.job.input.source, layout.inputs, runtime.config)
-    records = resumable(folder, journal.read(layout.journal), plan)
     meter = Meter(plan.desc or stored.job.name, runtime.config.progress)
+    stored, records = _still_holding(folder, stored, plan, meter)
+    records = resumable(folder, records, plan)
     manifest = Work(source, stored, plan, folder, runtime, meter, stop).finish(records)
     return Published(layout.root, manifest, plan.result_format)
 
 
+def _still_holding(
+    folder: Folder, stored: StoredJob, plan: Plan, meter: Meter
+) -> tuple[StoredJob, list[Record]]:
+    """A resume has no `if_changed`, so it drops stale rows only where a call would: in the cache."""
+    layout, records = folder.layout, journal.read(folder.layout.journal)
+    freshness = Freshness(plan.dependencies, stored.working_folder)
+    findings = freshness.of(layout, stored.job, [record.segment for record in records])
+    changes = "; ".join(findings.changes)
+    # A variable that differs is likelier to have been forgotten than changed.
+    if findings.variables or findings.inputs or (findings.stale and not cache_entry_of(str(layout.root))):
+        raise OutputError(
+            f"the finished rows in {layout.root} no longer hold: {changes}. Put that back as it was, or run the "
+            "original call again, with if_changed='restart' or 'keep'."
+        )
+    warn_of_doubts(findings)
+    if findings.stale:
+        meter.say(f"not all of the stored rows can be used: {changes}")
+        folder.journal.replace(records := [one for one in records if one.segment not in findings.stale])
+    if not records:
+        stored = renewed(stored, plan, folder)
+    return stored, records
+
+
 def _reuse(layout: Layout, request: Request, meter: Meter) -> Manifest | None:
-    if manifest := stored_answer(layout, request.job, request.plan):
+    if manifest := stored_answer(layout, request):
         meter.say(f"already computed; using the cached {count_text(manifest.rows, 'row')} in {layout.root}")
     return manifest
 
 
 @contextlib.contextmanager
-def _locked(layout: Layout, runtime: Runtime, meter: Meter, stop: StopRequest) -> Iterator[Folder]:
+def _locked(
+    layout: Layout,
+    runtime: Runtime,
+    meter: Meter,
+    stop: StopRequest,
+    on_wait: Callable[[], None] = lambda: None,
+) -> Iterator[Folder]:
     notices = [f"waiting for another job that is writing to {layout.root}"]
 
     def while_waiting() -> None:
         stop.raise_if_set()
+        on_wait()
         while notices:
             meter.say(notices.pop())
 
@@ -152,14 +189,16 @@ def _check_not_input(root: AnyPath, source: Source) -> None:
         )
 
 
-def _describe(request: Request, shipment: Shipment | None) -> StoredJob:
+def _describe(request: Request, shipment: Shipment | None, basis: Basis) -> StoredJob:
     format, needed = request.plan.format, shipment.installed_modules if shipment else ()
     return StoredJob(
-        job=request.job,
+        job=request.job.model_copy(update={"basis": basis}),
         settings=request.plan.chosen(Role.RUN),
         python=PYTHON,
         working_folder=os.getcwd(),
         import_path=tuple(map(os.path.abspath, sys.path)),
-        modules=(format, *needed) if format in ("torch", "pandas") else needed,
+        modules=(format, *needed) if format in LIBRARY_FORMATS else needed,
         users_packages=shipment.users_packages if shipment else (),
+        module_files=tuple(sorted(request.function.module_files)),
+        variables=shipment.variables if shipment else (),
     )

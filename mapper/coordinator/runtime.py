@@ -8,6 +8,7 @@ from ..compute.plan import Plan
 from ..compute.retrying import kill_after_seconds
 from ..config import Config
 from ..errors import OptionError
+from ..plan.function import Function
 from ..results.documents import StoredJob
 from .backends import TASK_MODULES, Backend, LocalBackend
 
@@ -40,9 +41,9 @@ class Runtime:
         )
 
     def worker_spec(
-        self, stored: StoredJob, function_path: str | None, plan: Plan, is_resumed: bool
+        self, stored: StoredJob, function_path: str | None, plan: Plan, function: Function | None
     ) -> WorkerSpec:
-        """Without `function_path`, for tasks that do not call the function."""
+        """Without `function_path`, for tasks that do not call the function. Without `function`, for a resume."""
         limit = self.config.memory_limit
         return WorkerSpec(
             start_method=self.config.start_method,
@@ -50,8 +51,10 @@ class Runtime:
             preload_once_used=_SLOW_IMPORTS,
             payload_path=function_path,
             prepare=f"{prepare.__module__}:{prepare.__name__}",
+            arguments=(plan.is_watched, frozenset(stored.module_files)),
+            packages=function.packages if function else {},
             log_levels=log_levels(),
-            import_path=stored.import_path if is_resumed else (),
+            import_path=stored.import_path if function is None else (),
             working_folder=stored.working_folder,
             memory_limit_bytes=None if limit == "auto" else int(limit),
             timeout_seconds=kill_after_seconds(plan) if function_path else None,

@@ -1,6 +1,6 @@
 """The passes that workers make over a job: mapping the rows that are left, and rewriting shards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -22,14 +22,25 @@ from .scheduler import Policy, Run, Scheduler, Span, SpanLost, TaskEnded
 AUTO_SHARD_SECONDS = 20.0
 AUTO_SHARD_BYTES = 256 << 20
 
+NoteVariables = Callable[[Mapping[str, str | None]], tuple[tuple[str, str], ...]]
+"""From the values that a worker read to what its segment records of them."""
+
 
 class MapStage(Stage):
-    def __init__(self, source: Source, policy: Policy, ledger: Ledger, destination: Destination) -> None:
+    def __init__(
+        self,
+        source: Source,
+        policy: Policy,
+        ledger: Ledger,
+        destination: Destination,
+        note_variables: NoteVariables,
+    ) -> None:
         self.scheduler = Scheduler(ledger.gaps(source.rows), policy, skipped=len(ledger.failures))
         self.cause: tuple[int, PackedError] | None = None
         """The lowest row that raised, and its exception."""
         self._source = source
         self._plan = policy.plan
+        self._note_variables = note_variables
         self._rules = policy.plan.rules(source.schema)
         self._ledger = ledger
         self._destination = destination
@@ -42,7 +53,8 @@ class MapStage(Stage):
 
     def accept(self, task_id: int, span: Span, result: TaskResult) -> TaskEnded:
         if result.reached > span.start:
-            self._ledger.add(Span(span.start, result.reached), result.written, result.facts, result.skipped)
+            done, variables = Span(span.start, result.reached), self._note_variables(result.variables)
+            self._ledger.add(done, result.written, result.facts, result.skipped, result.reads, variables)
         first = result.failure or next(iter(result.skipped), None)
         if first and result.cause and (self.cause is None or first.row < self.cause[0]):
             self.cause = (first.row, result.cause)

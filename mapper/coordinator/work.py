@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
@@ -13,16 +14,18 @@ from mapper_workers.protocol import Executor
 from mapper_workers.relay import Replayer
 from mapper_workers.scratch import private_file
 
-from ..compute.calling import prepare
+from ..compute.calling import Prepared, prepare
 from ..compute.plan import Plan
 from ..compute.tasks import Destination
 from ..errors import Failure, MapError, OutputError, SchemaError, in_row_order
 from ..fs.paths import for_user
 from ..messages import count_text, printable
+from ..plan.freshness import Freshness, variable_digest
+from ..plan.function import Function
 from ..plan.salvage import file_edges
-from ..plan.signature import Payload
 from ..plan.takeover import finished_result
 from ..progress.meter import Meter
+from ..results import needs
 from ..results.documents import Manifest, StopReport, StoredJob
 from ..results.folder import Folder
 from ..results.journal import Record
@@ -52,21 +55,24 @@ class Work:
     runtime: Runtime
     meter: Meter
     stop: StopRequest
-    payload: Payload | None = None
-    """The function as the caller holds it. None for a resume."""
+    function: Function | None = None
+    """As the caller holds it. None for a resume."""
     shipped_classes: tuple[type, ...] = ()
 
     def __post_init__(self) -> None:
         self.job = self.stored.job
         uses_torch = any(name.partition(".")[0] == "torch" for name in self.stored.modules)
+        self._freshness = Freshness(self.plan.dependencies, self.stored.working_folder)
         # Known only now: the grid of a job that goes on, and what its pickle imports.
-        self.plan = dataclasses.replace(self.plan, grid=self.job.grid, uses_torch=uses_torch)
+        self.plan = dataclasses.replace(self.plan, grid=self.job.grid, uses_torch=uses_torch, depends_on=None)
+        self._replayer = Replayer(self.meter.display.make_way, self.shipped_classes, warn)
         self._root = self.folder.layout.root
         self._rules = self.plan.rules(self.source.schema)
         durable = self.folder.durable
         self._destination = Destination(self._root, durable, syncs=durable and self.runtime.backend.is_remote)
 
     def finish(self, records: list[Record]) -> Manifest:
+        needs.announce(self._root, self.job, self.runtime.config.cache_dir)
         committer = Committer(self.folder)
         ledger = self._ledger = Ledger(records, committer, self.job.identity, self.folder.durable)
         if ledger.input_rows:
@@ -77,7 +83,7 @@ class Work:
                 with contextlib.closing(committer):
                     schema = self._complete()
                 self.source.check()
-                return self._publish(schema)
+                manifest = self._publish(schema)
         except BaseException as error:
             failures = error.failures if isinstance(error, MapError) else ledger.failures
             with contextlib.suppress(OSError):
@@ -85,6 +91,23 @@ class Work:
             if isinstance(error, SchemaError):
                 raise SchemaError(f"{error}\nFinished shards are kept in {self._root}.") from None
             raise
+        needs.withdraw(self._root, self.job, self.runtime.config.cache_dir)
+        if changes := self._freshness.of(self.folder.layout, self.job, manifest.segments).files:
+            warn(
+                f"while the job ran, {'; '.join(changes[:3])}. Its rows may come from two versions, and the next call "
+                "will not take them as they are. If the job itself writes that file, pass version='1'."
+            )
+        return manifest
+
+    def _note_variables(self, seen: Mapping[str, str | None]) -> tuple[tuple[str, str], ...]:
+        if self.runtime.backend.is_remote:
+            for name in (name for name, value in seen.items() if value != os.environ.get(name)):
+                self._replayer.warn(
+                    f"the function reads the variable {name}, which differs between a node and the caller. The "
+                    "result is filed under the caller's value. Read it outside the function to use that one."
+                )
+            seen = {name: os.environ.get(name) for name in seen}
+        return tuple((name, variable_digest(name, value)) for name, value in sorted(seen.items()))
 
     def _complete(self) -> pa.Schema:
         ledger, rules = self._ledger, self._rules
@@ -112,7 +135,7 @@ class Work:
         )
 
     def _map(self) -> None:
-        stage = MapStage(self.source, self._policy(), self._ledger, self._destination)
+        stage = MapStage(self.source, self._policy(), self._ledger, self._destination, self._note_variables)
         self._run(stage)
         if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
             failures = in_row_order([*stage.scheduler.failures, *self._ledger.failures])
@@ -146,17 +169,23 @@ class Work:
     def _executor(self, stage: Stage, stack: contextlib.ExitStack, tick: Callable[[], bool]) -> Executor:
         layout, calls_function = self.folder.layout, isinstance(stage, MapStage)
         # A stored function never runs inline: rebuilding it would overwrite the caller's own modules.
-        if not self.runtime.config.workers and self.payload is not None:
-            return InlineExecutor(lambda: prepare(self.payload) if calls_function else None, tick)
+        if not self.runtime.config.workers and (function := self.function):
+
+            def prepare_here() -> Prepared:
+                prepared = prepare(lambda: function.payload, self.plan.is_watched, function.module_files)
+                if prepared.watcher:
+                    stack.callback(prepared.watcher.close)
+                return prepared
+
+            return InlineExecutor(prepare_here if calls_function else lambda: None, tick, self._replayer.warn)
         path = str(layout.function) if calls_function else None
         if path and not layout.fs.can_map:  # Fetched once, and not by every worker.
             path = stack.enter_context(private_file(lambda file: feed(file.write, layout.function)))
         stack.enter_context(deferring_ctrl_c(self.stop))
-        spec = self.runtime.worker_spec(self.stored, path, self.plan, is_resumed=self.payload is None)
-        listener = Replayer(self.meter.display.make_way, self.shipped_classes).hear
+        spec = self.runtime.worker_spec(self.stored, path, self.plan, self.function)
         most_tasks, say = stage.scheduler.most_tasks, self.meter.say
         return self.runtime.backend.executor(
-            Assignment(spec, self.stored, self.source, layout, most_tasks, listener, say)
+            Assignment(spec, self.stored, self.source, layout, most_tasks, self._replayer.hear, say)
         )
 
     def _report(self, stage: Stage, executor: Executor) -> None:
@@ -178,7 +207,7 @@ class Work:
         if ledger.records:
             ledger.rewrite(ledger.records[0], writer.written)
         else:
-            ledger.add(Span(0, 0), writer.written, ledger.facts, ())
+            ledger.add(Span(0, 0), writer.written, ledger.facts)
         while ledger.committer.unreported:
             for _, error in ledger.committer.receipts(1.0):
                 if error is not None:
@@ -213,6 +242,11 @@ class Work:
             )
         if advice := _ADVICE.get(first.kind):
             lines.append(advice)
+        elif self.runtime.config.workers:
+            lines.append(
+                "If a plain loop does not fail, it has state that a worker lacks, such as a plugin that the script "
+                "registered. Make that state in a function, and pass it as setup=."
+            )
         again = "the same call" if self.plan.cache else "the call without cache=False"
         lines.append(
             f"{done:,} of {self.source.rows:,} rows are kept in {self._root}; {again} goes on from there."

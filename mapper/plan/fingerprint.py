@@ -8,9 +8,8 @@ from ..sources.source import Source
 from ..values.batches import size_of
 from ..values.kinds import FLOAT, contains, kind_of, schema_from_bytes
 from ..values.metadata import features_of
-from .function import Function, why_unhashable
+from .function import SCHEME, Function, why_unhashable
 
-SCHEME = 1
 DEFAULT_BATCH_ROWS = 1000
 MAX_BATCH_BYTES = 32 << 20
 MAX_NAMED_CHANGES = 6
@@ -18,14 +17,15 @@ MAX_NAMED_CHANGES = 6
 
 def identify(function: Function, source: Source, plan: Plan) -> Job:
     description = source.describe()
+    function_digest, parts = function.digest_under(SCHEME)
     return Job(
         name=function.name,
         fingerprint=Fingerprint(
             scheme=SCHEME,
-            function=function.digest,
+            function=function_digest,
             options=plan.chosen(Role.VALUES, Role.POSITION),
             declared=plan.declared,
-            parts=function.parts,
+            parts=parts,
         ),
         input=Input(
             rows=source.rows,

@@ -2,17 +2,21 @@
 
 import secrets
 import sys
+from collections.abc import Sequence
 from typing import Any
 
-from mapper_workers.shipping.digest import Unhashable, digest
+from mapper_workers.shipping.digest import Digest, Texts, Unhashable, digest
+from mapper_workers.shipping.excerpts import excerpt_of_argument, excerpt_of_callable
 from mapper_workers.shipping.pack import Shipment, pack
 
 from ..errors import FunctionError
 from ..results.segments import digest_of
 from ..stored import HASHED_AS
+from ..values.formats import LIBRARY_FORMATS
 from ..warning import warn
 from .signature import Payload, name_of
 
+FIRST_SCHEME, SCHEME = 1, 2
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 UNHASHABLE = "unhashable: "
 """Starts the stand-in for a digest, which ends in a random part so that it matches no other."""
@@ -24,27 +28,55 @@ def why_unhashable(function_digest: str) -> str | None:
 
 
 class Function:
-    def __init__(self, payload: Payload, *, has_version: bool, needs_workers: bool) -> None:
+    def __init__(
+        self, payload: Payload, formats: Sequence[str], *, has_version: bool, needs_workers: bool
+    ) -> None:
         self.payload = payload
         self.name = name_of(payload.fn)
-        self.digest = ""
-        self.parts: dict[str, str] = {}
+        self.texts = Texts(set(), [], [])
+        self.packages: dict[str, str] = {}
+        self.module_files: set[str] = set()
+        self._also_uses = [format for format in formats if format in LIBRARY_FORMATS]
+        self._has_version = has_version
         self._needs_workers = needs_workers
         self._frozen: list[Shipment | None] = []
-        if has_version:
-            return
-        try:
-            found = digest(self._named_values(), HASHED_AS)
-            self.digest, self.parts = digest_of([PYTHON, found.whole]), {**found.parts, "Python": PYTHON}
-        except Unhashable as error:
-            self.digest = f"{UNHASHABLE}{error} #{secrets.token_hex(16)}"
+        self._digests: dict[int, tuple[str, dict[str, str]]] = {}
+        self.digest_under(SCHEME)
 
-    def _named_values(self) -> dict[str, Any]:
-        kwargs = {f"fn_kwargs[{name!r}]": value for name, value in self.payload.kwargs.items()}
-        return {"fn": self.payload.fn, **kwargs}
+    def digest_under(self, scheme: int) -> tuple[str, dict[str, str]]:
+        """With the short digests of its parts."""
+        if self._has_version:
+            return "", {}
+        if scheme not in self._digests:
+            try:
+                found = self._digest(scheme)
+            except Unhashable as error:
+                self._digests[scheme] = f"{UNHASHABLE}{error} #{secrets.token_hex(16)}", {}
+            else:
+                self._digests[scheme] = digest_of([PYTHON, found.whole]), {**found.parts, "Python": PYTHON}
+                if scheme == SCHEME:
+                    self.texts, self.packages, self.module_files = (
+                        found.texts,
+                        found.packages,
+                        found.module_files,
+                    )
+        return self._digests[scheme]
+
+    def _digest(self, scheme: int) -> Digest:
+        fn, kwargs, setup = self.payload
+        if scheme != FIRST_SCHEME:
+            kwargs = {name: excerpt_of_argument(value, fn, name) for name, value in kwargs.items()}
+            fn = excerpt_of_callable(fn)
+        values = {"fn": fn, **self._named(kwargs), **({"setup": setup} if setup else {})}
+        return digest(values, HASHED_AS, scheme, self._also_uses)
+
+    @staticmethod
+    def _named(kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {f"fn_kwargs[{name!r}]": value for name, value in kwargs.items()}
 
     def freeze(self) -> None:
         """Pickle it now, for a job that starts later: by then the caller may have changed what it captures."""
+        self.digest_under(FIRST_SCHEME)
         self._frozen = [self.shipment()]
 
     def shipment(self) -> Shipment | None:
@@ -53,14 +85,14 @@ class Function:
             return self._frozen[0]
         shipment = None
         try:
-            shipment = pack(tuple(self.payload))
+            shipment = pack(tuple(self.payload), self._named(self.payload.kwargs).items(), self._also_uses)
         except Exception as error:
             if self._needs_workers:
                 raise FunctionError(
                     f"{self.name} cannot be sent to a worker: {self._culprit() or error}. Create that object inside "
                     "the function, or in the __init__ of a class that you map; or use workers=0."
                 ) from error
-        if reason := why_unhashable(self.digest):
+        if reason := why_unhashable(self.digest_under(SCHEME)[0]):
             warn(
                 f"{self.name} cannot be fingerprinted ({reason}), so this job will not be found again to resume "
                 "or reuse. Pass version='1' to stand in for the function."
@@ -70,11 +102,20 @@ class Function:
                 f"{self.name} captures a random generator. Every worker starts from the same copy of it, and draws "
                 "the same numbers. Create it inside the function, or use the global one with seed=."
             )
+        if shipment and shipment.left_behind and self._needs_workers:
+            warn(
+                f"the script sets {', '.join(shipment.left_behind)}, which cannot be sent to a worker. "
+                "Set it in a function that you pass as setup=."
+            )
         return shipment
 
     def _culprit(self) -> str | None:
         try:
-            digest(self._named_values(), HASHED_AS)
+            digest(
+                {"fn": self.payload.fn, **self._named(self.payload.kwargs), "setup": self.payload.setup},
+                HASHED_AS,
+                SCHEME,
+            )
         except Unhashable as error:
             return str(error)
         return None

@@ -14,7 +14,8 @@ from ..sources.source import Source
 from ..sources.views.columns import check_columns
 from ..values.formats import TABLE_FORMATS, Format
 from .fingerprint import identify
-from .function import Function
+from .freshness import Freshness
+from .function import FIRST_SCHEME, SCHEME, Function
 from .options import checked_plan, keyword_arguments, output_folder
 from .signature import Payload, check_signature
 
@@ -29,6 +30,22 @@ class Request(NamedTuple):
     source: Source
     output: AnyPath | None
     split: str | None
+    freshness: Freshness
+
+    def job_under(self, scheme: int) -> Job:
+        """The job as a release with this fingerprint scheme would have known it."""
+        if scheme not in (FIRST_SCHEME, SCHEME):
+            return self.job
+        function, parts = self.function.digest_under(scheme)
+        changes = {"scheme": scheme, "function": function, "parts": parts}
+        return self.job.model_copy(update={"fingerprint": self.job.fingerprint.model_copy(update=changes)})
+
+    def job_like(self, stored: Job) -> Job:
+        """A stored job is judged by the scheme that it was stored under."""
+        return self.job_under(stored.fingerprint.scheme)
+
+    def is_same_as(self, stored: Job) -> bool:
+        return stored.identity == self.job_like(stored).identity
 
 
 def requests_for(
@@ -36,21 +53,25 @@ def requests_for(
 ) -> list[Request]:
     """One request, or one for each split. A wrong call is refused before its input is opened, which may be slow."""
     plan = checked_plan(kind, fn, arguments)
-    payload = Payload(fn, keyword_arguments(arguments.get("fn_kwargs")))
+    payload = Payload(fn, keyword_arguments(arguments.get("fn_kwargs")), arguments.get("setup"))
     output = output_folder(arguments.get("output"))
     if plan.timeout is not None and not config.workers and not plan.is_async:
         raise OptionError("timeout needs a worker process to kill, so it cannot be used with workers=0.")
     inputs = open_inputs()
     plans = {split: _fitted(plan, *one, arguments.get("format")) for split, one in inputs.items()}
     check_signature(payload, plan)
-    function = Function(payload, has_version=plan.version is not None, needs_workers=bool(config.workers))
+    formats = [one.format for one in plans.values()]
+    function = Function(
+        payload, formats, has_version=plan.version is not None, needs_workers=bool(config.workers)
+    )
     requests = []
     for split, (source, _) in inputs.items():
         _check_split(split)
         source.check()
         job = identify(function, source, plans[split])
         folder = output / split if output and split else output
-        requests.append(Request(plans[split], job, function, source, folder, split))
+        freshness = Freshness(plan.dependencies, os.getcwd())
+        requests.append(Request(plans[split], job, function, source, folder, split, freshness))
     return requests
 
 

@@ -1,4 +1,4 @@
-"""When a folder gains, changes or loses files: the segments of an earlier job that still hold."""
+"""The segments of an earlier job that still hold, when its folder of inputs gains, changes or loses files."""
 
 import bisect
 import dataclasses

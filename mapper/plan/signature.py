@@ -10,12 +10,15 @@ from mapper_workers.shipping.annotations import SIGNATURE_OPTIONS
 from ..compute.plan import Plan
 from ..errors import FunctionError
 
+_CHECK_OPTIONS = "Check input_columns, with_indices, with_rank and fn_kwargs."
+
 
 class Payload(NamedTuple):
     """The user's code. Shipped as a plain tuple, so that a stored job names no class of ours."""
 
     fn: Callable[..., Any]
     kwargs: dict[str, Any]
+    setup: Callable[[], object] | None = None
 
 
 def _called(fn: Any) -> Any:
@@ -36,7 +39,11 @@ def is_async(fn: Any) -> bool:
 
 def check_signature(payload: Payload, plan: Plan) -> None:
     """Catch here what would otherwise fail on the first row of every worker."""
-    fn, kwargs = payload
+    fn, kwargs, setup = payload
+    if setup is not None and (not callable(setup) or is_async(setup)):
+        raise FunctionError(f"setup must be a plain function that takes no arguments, not {setup!r:.60}.")
+    if setup is not None:
+        _check_binds(f"setup={name_of(setup)}", setup, [], {}, "Bind its arguments with functools.partial.")
     first = "the batch" if plan.batched else "the row"
     arguments = [
         *([first] if plan.input_columns is None else map(repr, plan.input_columns)),
@@ -53,7 +60,9 @@ def check_signature(payload: Payload, plan: Plan) -> None:
             _check_binds(f"{fn.__name__}.__call__", call, ["self", *arguments], {})
 
 
-def _check_binds(name: str, fn: Any, arguments: list[str], kwargs: dict[str, Any]) -> None:
+def _check_binds(
+    name: str, fn: Any, arguments: list[str], kwargs: dict[str, Any], advice: str = _CHECK_OPTIONS
+) -> None:
     try:
         signature = inspect.signature(fn, follow_wrapped=False, **SIGNATURE_OPTIONS)
     except (TypeError, ValueError):
@@ -62,10 +71,7 @@ def _check_binds(name: str, fn: Any, arguments: list[str], kwargs: dict[str, Any
         signature.bind(*arguments, **kwargs)
     except TypeError as error:
         given = ", ".join([*arguments, *(f"{key}=..." for key in kwargs)])
-        raise FunctionError(
-            f"{name} cannot be called with ({given}): {error}. "
-            "Check input_columns, with_indices, with_rank and fn_kwargs."
-        ) from None
+        raise FunctionError(f"{name} cannot be called with ({given}): {error}. {advice}") from None
 
 
 def name_of(fn: Callable[..., Any]) -> str:

@@ -55,12 +55,26 @@ class Input(Model):
     source: dict[str, Any]
 
 
+class Basis(Model):
+    """What all of a job's rows rest on, as it was when the job began. No part of its identity."""
+
+    started_ns: int = 0
+    is_afresh: bool = False
+    """Whether it began with `cache=False`."""
+    named: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """These two are references, as a segment's `reads` are."""
+    needs: tuple[str, ...] = ()
+    """The folders of the results, and of the cache's other entries, that it reads."""
+
+
 class Job(Model):
     name: str
     fingerprint: Fingerprint
     input: Input
     grid: int
     """Batches, and so segments, start at multiples of this."""
+    basis: Basis = Basis()
 
     @property
     def recipe(self) -> str:
@@ -88,6 +102,8 @@ class StoredJob(Document):
     import_path: tuple[str, ...]
     modules: tuple[str, ...]
     users_packages: tuple[str, ...] = ()
+    module_files: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
 
 
 class StopReport(Document):
@@ -111,6 +127,11 @@ class Manifest(Document):
     @property
     def shard_names(self) -> list[str]:
         return [part.path for segment in self.segments for part in segment.parts]
+
+    @property
+    def references(self) -> set[str]:
+        in_segments = (reference for segment in self.segments for reference in segment.reads or ())
+        return {*self.job.basis.named, *self.job.basis.inputs, *in_segments}
 
     @model_validator(mode="after")
     def _check(self) -> Manifest:

@@ -6,17 +6,19 @@ A crash between any two steps here leaves a folder that the next writer can take
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from ..errors import OutputError
 from ..fs.interface import PRIVATE, UNCOMMITTED_SUFFIX, AnyPath
+from . import reads
 from .converted import CONVERTED_FILES
 from .documents import Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
 from .journal import JournalWriter, Record
-from .layout import SHARD_NAME, WORK_NAME, Layout, shard_names
+from .layout import READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
 
 _STAGED_NAME = re.compile(rf"{SHARD_NAME.pattern}({re.escape(UNCOMMITTED_SUFFIX)})?")
+_READS_NAME = re.compile(rf"{reads.FILE_NAME.pattern}({re.escape(UNCOMMITTED_SUFFIX)})?")
 _SPILLED_NAME = re.compile(rf"[0-9a-f]{{32}}\.(arrows|indices)({re.escape(UNCOMMITTED_SUFFIX)})?")
 
 
@@ -28,7 +30,7 @@ def check_is_ours(layout: Layout) -> None:
         return
     if not layout.root.is_dir():
         raise OutputError(f"{layout.root} is a file, and output= must name a folder. Choose another path.")
-    harmless = (WORK_NAME, "lost+found")
+    harmless = (WORK_NAME, READS_NAME, "lost+found")
     names = sorted(
         one.name for one in layout.root.iterdir() if one.name not in harmless and one.name[0] != "."
     )
@@ -61,6 +63,9 @@ class Folder:
         # The old function goes first, so that it can never be resumed as the new job.
         self._remove([self.layout.function])
         self.layout.staging.mkdir(exist_ok=True)
+        self.describe(stored)
+
+    def describe(self, stored: StoredJob) -> None:
         self._write(self.layout.job, stored)
 
     def store_function(self, chunks: Iterable[bytes]) -> None:
@@ -86,6 +91,11 @@ class Folder:
             except FileNotFoundError:
                 return None
             parts.append(dataclasses.replace(part, path=name))
+        for name in filter(reads.FILE_NAME.fullmatch, record.segment.reads or ()):
+            if not (self.layout.reads / name).exists():
+                self.layout.reads.mkdir(exist_ok=True)
+                with contextlib.suppress(FileNotFoundError):  # Then the segment is found stale.
+                    self._fs.copy(origin.reads / name, self.layout.reads / name, durable=self.durable)
         return record.model_copy(update={"segment": dataclasses.replace(record.segment, parts=tuple(parts))})
 
     def note_stop(self, report: StopReport) -> None:
@@ -136,6 +146,7 @@ class Folder:
         self._sync(layout.root)
         self._write(layout.manifest, publication.manifest)
         self._remove(layout.root / name for name in publication.replaced)
+        self._empty(layout.reads, _READS_NAME, but=publication.manifest.references)
         self.drop_job()
 
     def drop_job(self) -> None:
@@ -157,6 +168,7 @@ class Folder:
         root = self.layout.root
         converted = [root / (name + end) for name in CONVERTED_FILES for end in ("", UNCOMMITTED_SUFFIX)]
         self._remove([self.layout.manifest, *own_files(root), *converted])
+        self._empty(self.layout.reads, _READS_NAME)
         self.drop_job()
 
     def _write(self, path: AnyPath, document: Document) -> None:
@@ -166,8 +178,8 @@ class Folder:
     def _remove(self, paths: Iterable[AnyPath]) -> None:
         self._fs.each(lambda path: path.unlink(missing_ok=True), paths)
 
-    def _empty(self, folder: AnyPath, names: re.Pattern[str]) -> None:
-        self._remove(own_files(folder, names))
+    def _empty(self, folder: AnyPath, names: re.Pattern[str], but: Container[str] = ()) -> None:
+        self._remove(path for path in own_files(folder, names) if path.name not in but)
         with contextlib.suppress(OSError):
             folder.rmdir()
 

@@ -11,8 +11,9 @@ from ..fs.paths import fs_of
 
 MANIFEST_NAME = "_manifest.json"
 WORK_NAME = "_mapper"
-RESULTS_NAME, CONVERTED_NAME = "results", "converted"
-"""The two folders of the cache."""
+READS_NAME = "_reads"
+RESULTS_NAME, CONVERTED_NAME, READERS_NAME = "results", "converted", "readers"
+"""The folders of the cache."""
 SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]+\.arrow")
 
 
@@ -34,6 +35,7 @@ class Layout:
     def __init__(self, root: AnyPath) -> None:
         self.root, self.fs = root, fs_of(root)
         self.manifest = root / MANIFEST_NAME
+        self.reads = root / READS_NAME
         self.work = work = root / WORK_NAME
         self.lock = work / "lock"
         self.job = work / "job.json"

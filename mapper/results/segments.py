@@ -37,6 +37,10 @@ class Segment:
     parts: tuple[Part, ...]
     facts: str
     """What its rows showed about each column, packed."""
+    reads: tuple[str, ...] | None = None
+    """References to the records of the files that its rows depend on. None from a release that kept none."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """Those that they depend on, each with a hash of its value."""
 
     @property
     def size(self) -> int:

@@ -14,6 +14,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from ..fs.interface import Stamp
+from ..fs.marks import Likeness, Mark, likeness, mark_of
 from ..fs.paths import fs_of
 from ..progress.meter import Meter
 from ..results.converted import NOTES_NAME, converted_path, make_once
@@ -34,13 +35,14 @@ def convert(stamp: Stamp, text_format: str, options: FileOptions, settings: Load
     first_path, notes_path = converted_path(settings.cache_dir, [1, *key]), path.with_name(NOTES_NAME)
 
     def write(output: BinaryIO) -> None:
+        mark = mark_of(stamp.path, whole_bytes=stamp.size)
         warnings = _write_rows(output, stamp, text_format, options, settings.progress)
         output.flush()
-        notes = {"warnings": warnings, "is_as_first": _holds_same_rows(first_path, output)}
+        notes = {"warnings": warnings, "mark": mark, "is_as_first": _holds_same_rows(first_path, output)}
         with fs_of(path).replacing(notes_path, durable=True) as file:
             file.write(json.dumps(notes).encode())
 
-    if path.exists() and not notes_path.exists():  # A clean-up was cut short.
+    if path.exists() and not _is_current(notes_path):
         path.unlink(missing_ok=True)
     make_once(path, write)
     notes = json.loads(notes_path.read_bytes())
@@ -48,6 +50,15 @@ def convert(stamp: Stamp, text_format: str, options: FileOptions, settings: Load
         warn(message)
     # The first reader's copy, where it is right: a function that captures the dataset is known by that file.
     return first_path if notes["is_as_first"] and first_path.exists() else path
+
+
+def _is_current(notes_path: Path) -> bool:
+    """False if the file has been replaced under its old stamp, or a clean-up was cut short."""
+    try:
+        mark = json.loads(notes_path.read_bytes()).get("mark")
+    except FileNotFoundError:
+        return False
+    return bool(mark) and likeness(Mark(*mark), mark[0]) is Likeness.SAME
 
 
 def _holds_same_rows(path: Path, written: BinaryIO) -> bool:

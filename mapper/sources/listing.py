@@ -9,6 +9,7 @@ from ..fs.interface import AnyPath
 from ..fs.paths import absolute, fs_of, parse_path
 from .huggingface import is_saved_dataset, saved_split_names
 from .names import format_by_name, natural_order, split_by_name
+from .patterns import is_folder, matches_of
 from .results import is_result
 
 DEFAULT_SPLIT = "train"
@@ -31,7 +32,9 @@ def expand(name: str | AnyPath) -> list[AnyPath]:
     if not glob.has_magic(str(path)):
         raise InputError(f"there is no file or folder {path}{where}. Check the path.")
     matches = [
-        one for one in _glob(path) if (is_whole_dataset(one) if is_folder(one) else not _is_bookkeeping(one))
+        one
+        for one in matches_of(path)
+        if (is_whole_dataset(one) if is_folder(one) else not _is_bookkeeping(one))
     ]
     # `results/**` matches both a result and its shards.
     wholes = set(filter(is_folder, matches))
@@ -39,18 +42,6 @@ def expand(name: str | AnyPath) -> list[AnyPath]:
     if not matches:
         raise InputError(f"no file matches {path}{where}. Check the pattern.")
     return sorted(matches, key=lambda one: natural_order(str(one)))
-
-
-def is_folder(path: AnyPath) -> bool:
-    return fs_of(path).is_folder(path)
-
-
-def _glob(pattern: AnyPath) -> list[AnyPath]:
-    """The folders of the pattern that exist are taken as they are spelt."""
-    folder = next((parent for parent in pattern.parents if is_folder(parent)), None)
-    if folder is None:
-        return []
-    return fs_of(folder).glob(folder, "/".join(pattern.parts[len(folder.parts) :]))
 
 
 def _is_bookkeeping(path: AnyPath) -> bool:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from ..errors import MapperError, OutputError
 from ..fs.errors import reading
+from ..fs.marks import change_time_of
 from ..fs.paths import stamp_of
 from ..results.converted import converted_path, make_once
 from ..stored import stored
@@ -42,8 +43,9 @@ class PackedFile(Fragment):
 
     @property
     def _copy(self) -> Path:
-        # A shard's name is never used twice.
-        identity = vars(self.packed.stamp) if isinstance(self.packed, InputFile) else self.path
+        identity: object = self.path  # A shard's name is never used twice.
+        if isinstance(self.packed, InputFile):
+            identity = [type(self.packed).__name__, vars(self.packed.stamp), change_time_of(self.path)]
         return converted_path(self.cache_dir, ["unpacked", identity, getattr(self.packed, "columns", None)])
 
     def open(self) -> Reader:

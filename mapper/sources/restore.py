@@ -78,3 +78,10 @@ def without_locations(description: Any) -> Any:
         return description
     skipped = "path" if description.get("kind") == "result" else None
     return {key: without_locations(value) for key, value in description.items() if key != skipped}
+
+
+def input_files(description: Any) -> list[str]:
+    """The paths of the user's files in a description."""
+    if isinstance(description, list):
+        return [path for part in description for path in input_files(part)]
+    return [file["path"] for file in description.get("files", ())] + input_files(description.get("of", []))

@@ -7,6 +7,8 @@ from ..errors import OptionError, suggest
 
 Format = Literal["python", "numpy", "torch", "arrow", "pandas"]
 TABLE_FORMATS = ("arrow", "pandas")
+LIBRARY_FORMATS = ("torch", "pandas")
+"""Each is named for the package that it needs."""
 
 
 def checked_format(format: str | None) -> Format:
@@ -14,7 +16,7 @@ def checked_format(format: str | None) -> Format:
         return "python"
     if format not in get_args(Format):
         raise OptionError(f"there is no format {format!r}. {suggest(format, get_args(Format))}")
-    if format in ("torch", "pandas") and importlib.util.find_spec(format) is None:
+    if format in LIBRARY_FORMATS and importlib.util.find_spec(format) is None:
         raise OptionError(
             f"the format {format!r} needs a package that is not installed: pip install {format}"
         )

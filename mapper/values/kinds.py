@@ -111,6 +111,10 @@ def contains(type_: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
     return any(contains(type_.field(index).type, test) for index in range(type_.num_fields))
 
 
+def has_media(type_: pa.DataType) -> bool:
+    return contains(type_, lambda one: kind_of(one) == IMAGE)
+
+
 def plain_type(type_: pa.DataType) -> pa.DataType:
     """The type without dictionaries, runs and views, which Arrow cannot always join or reorder."""
     kind = kind_of(type_)

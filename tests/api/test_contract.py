@@ -146,16 +146,6 @@ def test_what_is_computed_is_part_of_the_identity_and_how_it_runs_is_not(inline,
     assert (other.map(fn, numbers(2), if_changed="restart", **how).path, calls.seen()) == (paths[0], [])
 
 
-def test_the_identity_leaves_out_variables_and_files_that_the_function_opens(inline, tmp_path, monkeypatch):
-    def fn(row):
-        return {"seen": os.environ["STAGE"] + (tmp_path / "notes").read_text()}
-
-    for value in "ab":
-        monkeypatch.setenv("STAGE", value)
-        (tmp_path / "notes").write_text(value)
-        assert inline.map(fn, numbers(1))["seen"] == ["aa"]
-
-
 def test_a_file_counts_by_its_size_and_time_of_change(inline, tmp_path):
     path, results = tmp_path / "in.arrow", []
     for rows, changed_at in ((2, 1), (2, 1), (2, 5), (20, 5)):

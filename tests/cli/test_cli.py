@@ -1,6 +1,8 @@
 import json
 import os
 import pickle
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -123,6 +125,39 @@ def test_cache_clean_spares_what_is_unfinished_running_or_not_ours(
     assert len(running.result()) == 1
     command("cache", "clean", "--all")
     assert [path.name for path in cache.rglob("*")] == ["results", "mine.txt"]
+
+
+@pytest.mark.parametrize("output", [None, "out"])
+def test_cache_clean_leaves_what_a_spared_job_needs(command, make_pool, calls, tmp_path, output):
+    pool = make_pool(workers=0, shard_size=10)
+    (tmp_path / "in.csv").write_text("x\n" + "\n".join(map(str, range(100))))
+
+    def last_step(lookup):
+        def fn(row):
+            if row["x"] == 20 and not (tmp_path / "cleaned").exists():
+                os.mkdir(tmp_path / "cleaned")
+                subprocess.run([*clean, "--all"], check=True, capture_output=True)
+            assert row["x"] != 90 or (tmp_path / "fixed").exists()
+            calls.add(row["x"])
+            return {"z": lookup[0]["k"]}
+
+        return fn
+
+    def pipeline():
+        first = pool.map(lambda row: {"y": calls.add(-1)}, tmp_path / "in.csv")
+        second = pool.filter(lambda row: not calls.add(-2), first)
+        lookup = pool.map(lambda row: {"k": calls.add(-3) or 5}, numbers(1))
+        return pool.map(last_step(lookup), second.select(range(100)), output=output and tmp_path / output)
+
+    clean = [sys.executable, "-m", "mapper", "cache", "clean", "--cache-dir", str(tmp_path / "cache")]
+    unrelated = pool.map(lambda row: None, numbers(2)).path
+    with pytest.raises(mapper.MapError, match="at row 90"):
+        pipeline()
+    assert "another job needs it" in command("cache", "clean")
+    calls.take()
+    (tmp_path / "fixed").touch()
+    assert (pipeline()["z"], calls.take(), unrelated.exists()) == ([5] * 100, list(range(90, 100)), False)
+    assert command("cache", "clean", "--json")["spared"] == []
 
 
 def test_exit_codes(command, scripts, tmp_path):

@@ -251,6 +251,7 @@ LEAK = []
 
 @pytest.mark.parametrize("shard_size", ["auto", 1000])
 @pytest.mark.any_backend(slow_on_ray=True)
+@pytest.mark.filterwarnings("ignore:the function changes 'LEAK'")
 def test_a_leaking_function_finishes_and_no_row_runs_twice(make_pool, calls, shard_size):
     def fn(row):
         calls.add(row["x"])

@@ -22,6 +22,7 @@ OTHER_VALUES = {
     "with_rank": True,
     "seed": 0,
     "version": "2",
+    "depends_on": (__file__,),
     "on_error": "defer",
     "max_errors": None,
     "retries": 1,
@@ -41,6 +42,7 @@ def test_an_option_changes_the_job_exactly_if_it_is_declared_to(pool):
     def folder(**options):
         return pool.map(lambda *_: None, numbers(2), **options).path
 
+    folder(depends_on=__file__)  # Rows that were computed without it cannot vouch for that file.
     same = {name for name, value in OTHER_VALUES.items() if folder(**{name: value}) == folder()}
     assert same == {*declared(Role.RUN), "batch_size"}  # That one means nothing without batches.
     assert folder(batched=True, batch_size=1) != folder(batched=True)

@@ -126,4 +126,5 @@ def test_closures_partials_methods_and_submodules_ship(scripts):
     show(lambda row: {"y": xml.dom.minidom.parseString("<a/>").documentElement.tagName})
     """
     )
-    assert (done.stdout, done.stderr) == ("[6, 24]\n[11, 15]\n[12, 13]\n['a', 'a']\n", "")
+    assert done.stdout == "[6, 24]\n[11, 15]\n[12, 13]\n['a', 'a']\n"
+    assert (done.stderr.count("Warning"), "the function changes 'total'" in done.stderr) == (1, True)

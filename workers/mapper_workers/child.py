@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import faulthandler
+import functools
 import gc
 import mmap
 import os
@@ -19,7 +20,8 @@ from .exceptions import PackedError, pack_error
 from .limits import process_bytes
 from .messages import Broke, Done, Ready, Setup
 from .protocol import CELL_BYTES, STOP_WANTED, Context
-from .shipping.unpack import unpack
+from .shipping.shared_state import Copies, Watched
+from .shipping.unpack import pass_on_to_children, unpack
 from .stored import module_attribute
 
 STACK_DUMP_SIGNAL = signal.SIGUSR2
@@ -92,14 +94,32 @@ def _serve(channel: Channel, cell: memoryview) -> None:
     os.environ.update(
         spec.environment, **(spec.rank_environments[setup.rank] if spec.rank_environments else {})
     )
+    for name, value in spec.default_environment.items():
+        os.environ.setdefault(name, value)
     _reseed_libraries()
     if spec.working_folder and os.path.isdir(spec.working_folder):
         os.chdir(spec.working_folder)
+    watched: list[Watched] = []
+
+    def load(path: str) -> object:
+        unpacked = unpack(path, spec.module_roots)
+        classes.extend(unpacked.classes)
+        watched.extend(unpacked.watched)
+        pass_on_to_children(path, spec.module_roots)
+        relay.forward_loguru(channel)
+        return unpacked.payload
+
+    def warn(text: str) -> None:
+        channel.send(relay.Cautioned(text))
+
     try:
-        payload = unpack(spec.payload_path, classes, spec.module_roots) if spec.payload_path else None
-        if spec.payload_path and spec.prepare:
+        payload = None
+        if spec.payload_path:
             module, _, name = spec.prepare.partition(":")
-            payload = module_attribute(module, name)(payload)
+            payload = module_attribute(module, name)(
+                functools.partial(load, spec.payload_path), *spec.arguments
+            )
+        copies = Copies(watched)
     except BaseException as error:
         channel.send(Broke(pack(error)))
         return
@@ -111,10 +131,16 @@ def _serve(channel: Channel, cell: memoryview) -> None:
 
     while True:
         task = channel.receive()
-        context = Context(payload, setup.rank, cell, should_stop, pack)
+        context = Context(payload, setup.rank, cell, should_stop, pack, warn)
         reply: Done | Broke
         try:
             result = task.run(context)
+            for name in copies.newly_changed():
+                warn(
+                    f"the function changes {name!r}, which it captured. Workers do not share it: each starts from "
+                    "its own copy, and the caller's stays as it was. That is harmless for a cache, but wrong for "
+                    "counting or dropping duplicates. Return what you need as a column, or use reduce."
+                )
             imported = tuple(name for name in spec.preload_once_used if name in sys.modules)
             reply = Done(result, context.warmup_seconds, memory.has_grown(), imported)
         except BaseException as error:

@@ -21,10 +21,13 @@ from .protocol import (
 
 
 class InlineExecutor:
-    def __init__(self, load_payload: Callable[[], object], on_pause: Callable[[], bool]) -> None:
+    def __init__(
+        self, load_payload: Callable[[], object], on_pause: Callable[[], bool], warn: Callable[[str], None]
+    ) -> None:
         """`on_pause` runs between calls, in place of the caller's loop. It returns True to stop the task."""
         self._load_payload = functools.cache(load_payload)
         self._on_pause = on_pause
+        self._warn = warn
         self._cell = memoryview(bytearray(CELL_BYTES)).cast("q")
         self._current: tuple[int, Task] | None = None
 
@@ -44,8 +47,9 @@ class InlineExecutor:
         except Exception as error:
             self._current = None
             return [StartFailed(task_id, f"raised {summarise(error)}", keep_error(error))]
+        context = Context(payload, 0, self._cell, self._on_pause, keep_error, self._warn)
         try:
-            return [Finished(task_id, task.run(Context(payload, 0, self._cell, self._on_pause, keep_error)))]
+            return [Finished(task_id, task.run(context))]
         except Exception as error:
             return [Raised(task_id, keep_error(error))]
         finally:

@@ -25,6 +25,7 @@ class Template:
         self.is_lost = False
         self.users = 0
         self.learned_modules: set[str] = set()
+        self.packages: dict[str, str] = {}
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -39,6 +40,10 @@ class Template:
 
     def is_alive(self) -> bool:
         return not self.is_lost and self._process.poll() is None
+
+    def can_serve(self, packages: Mapping[str, str]) -> bool:
+        is_current = all(self.packages.get(name, digest) == digest for name, digest in packages.items())
+        return is_current and not self.has_threads and self.is_alive()
 
     def request_worker(self, fds: Sequence[int]) -> None:
         """If the template is dead, the status channel among `fds` will show that by closing."""
@@ -73,7 +78,7 @@ class Launcher:
         self._owner_pid = os.getpid()
         self.is_closed = False
 
-    def acquire(self, extra_path: Sequence[str] = ()) -> Template:
+    def acquire(self, extra_path: Sequence[str] = (), packages: Mapping[str, str] | None = None) -> Template:
         environment = {**self._default_environment, **self._thread_limits(), **os.environ}
         path = list(dict.fromkeys([*extra_path, *map(str, sys.path)]))
         conditions = (environment, path, os.getcwd(), _umask(), _install_times(path))
@@ -81,12 +86,13 @@ class Launcher:
             if self.is_closed:
                 raise RuntimeError("the pool is closed")
             newest = self._templates[-1] if self._templates else None
-            if not newest or conditions != self._conditions or newest.has_threads or not newest.is_alive():
+            if not newest or conditions != self._conditions or not newest.can_serve(packages or {}):
                 newest = Template(environment, path, self._is_shielded)
                 self._templates.append(newest)
                 self._conditions = conditions
                 self._close_outdated()
             newest.users += 1
+            newest.packages.update(packages or {})
             return newest
 
     def release(self, template: Template) -> None:

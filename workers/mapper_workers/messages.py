@@ -17,12 +17,17 @@ class WorkerSpec:
     """Slow imports that only some jobs need: the template takes them up once a worker has."""
     payload_path: str | None = None
     """Without a payload no code of the user's runs, and a worker serves any number of tasks."""
-    prepare: str | None = None
-    """`module:function`, which turns the payload into what tasks get. It counts as the worker's start."""
+    prepare: str = ""
+    """`module:function`. From a way to load the payload, and `arguments`, it makes what tasks get."""
+    arguments: tuple[Any, ...] = ()
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """A digest for each installed package that the payload uses: a template may hold an older import."""
     module_roots: Mapping[str, str] = field(default_factory=dict)
     """The folders to import some top-level names from, wherever the payload had them."""
     log_levels: Mapping[str, int] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+    default_environment: Mapping[str, str] = field(default_factory=dict)
+    """For variables that the worker's machine does not set."""
     rank_environments: Sequence[dict[str, str]] = ()
     import_path: tuple[str, ...] = ()
     working_folder: str | None = None

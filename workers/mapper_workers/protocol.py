@@ -43,6 +43,8 @@ class Context:
     should_stop: Callable[[], bool]
     """To be asked between calls, many times a second. True means: return what is done so far."""
     pack_error: Callable[[BaseException], PackedError]
+    warn: Callable[[str], None]
+    """The caller hears each text once a job."""
     warmup_seconds: float = 0.0
     """Set by the task: time that went on lazy set-up, which a new worker would spend again."""
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import importlib
 import logging
 import os
 import sys
@@ -35,7 +36,20 @@ class Warned(NamedTuple):
     module: str | None
 
 
-Utterance = Printed | Logged | Warned
+class LoggedToLoguru(NamedTuple):
+    level: str
+    number: int
+    text: str
+    origin: dict[str, Any]
+
+
+class Cautioned(NamedTuple):
+    """A warning about the job, and not from the user's code."""
+
+    text: str
+
+
+Utterance = Printed | Logged | LoggedToLoguru | Warned | Cautioned
 
 
 Listener = Callable[[Utterance], None]
@@ -84,6 +98,27 @@ def forward_logs_and_warnings(channel: Channel, levels: Mapping[str, int], class
     warnings.showwarning = show_warning  # type: ignore[assignment]
 
 
+def forward_loguru(channel: Channel) -> None:
+    """Runs in a worker, once the payload has imported what it needs."""
+    worker_pid = os.getpid()
+
+    def sink(message: Any) -> None:
+        record = message.record
+        if os.getpid() != worker_pid:
+            print(message, end="", file=sys.stderr)
+            return
+        origin = {name: record[name] for name in ("name", "module", "function", "line")}
+        origin["extra"] = {
+            key: one if type(one) in _PLAIN_TYPES else str(one) for key, one in record["extra"].items()
+        }
+        level = record["level"]
+        channel.send(LoggedToLoguru(level.name, level.no, message.removesuffix("\n"), origin))
+
+    if loguru := sys.modules.get("loguru"):
+        loguru.logger.remove()
+        loguru.logger.add(sink, level=0, format="{message}", backtrace=False, diagnose=False)
+
+
 def _module_running(filename: str) -> str | None:
     frame: Any = sys._getframe()
     while frame and frame.f_code.co_filename != filename:
@@ -95,11 +130,15 @@ class Replayer:
     """Runs in the caller. `make_way` takes the progress bar off the screen while something is written."""
 
     def __init__(
-        self, make_way: Callable[[], AbstractContextManager[object]], classes: Sequence[type]
+        self,
+        make_way: Callable[[], AbstractContextManager[object]],
+        classes: Sequence[type],
+        warn: Callable[[str], None],
     ) -> None:
         self._make_way = make_way
         self._classes = classes
-        self._warnings_seen: set[Warned] = set()
+        self._warn_caller = warn
+        self._warnings_seen: set[Warned | Cautioned] = set()
 
     def hear(self, utterance: Utterance) -> None:
         match utterance:
@@ -107,8 +146,13 @@ class Replayer:
                 self._write(stream_name, text)
             case Logged():
                 self._log(utterance)
-            case Warned():
+            case LoggedToLoguru():
+                self._log_to_loguru(utterance)
+            case Warned() | Cautioned():
                 self._warn(utterance)
+
+    def warn(self, text: str) -> None:
+        self._warn(Cautioned(text))
 
     def _write(self, stream_name: str, text: str) -> None:
         stream = getattr(sys, stream_name)
@@ -126,12 +170,23 @@ class Replayer:
             with self._make_way():
                 logging.getLogger(record.name).handle(record)
 
-    def _warn(self, warned: Warned) -> None:
+    def _log_to_loguru(self, logged: LoggedToLoguru) -> None:
+        logger = importlib.import_module("loguru").logger.patch(lambda record: record.update(logged.origin))
+        with self._make_way():
+            try:
+                logger.log(logged.level, logged.text)
+            except ValueError:  # Only the worker knows that level by name.
+                logger.log(logged.number, logged.text)
+
+    def _warn(self, warned: Warned | Cautioned) -> None:
         # Every new worker warns afresh; a plain loop would warn once.
         if warned in self._warnings_seen:
             return
         self._warnings_seen.add(warned)
         with self._make_way():
+            if isinstance(warned, Cautioned):
+                self._warn_caller(warned.text)
+                return
             warnings.warn_explicit(
                 self._rebuild(warned), None, warned.filename, warned.line, warned.module or warned.filename
             )

@@ -5,6 +5,7 @@ of the format.
 """
 
 import builtins
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -46,12 +47,16 @@ def _fall_back_on_disk(name: str, location: dict[str, Any]) -> Callable[[str], A
     loaded: list[ModuleType] = []
 
     def get_attribute(attribute: str) -> Any:
-        if not loaded and not attribute.startswith("__"):
+        if not loaded and (attribute == "__all__" or not attribute.startswith("__")):
             parent = sys.modules.get(name.rpartition(".")[0])
             spec = _guard().find_spec(name, getattr(parent, "__path__", None))
             if spec and spec.loader and spec.origin == location["__file__"]:
                 loaded.append(importlib.util.module_from_spec(spec))
                 spec.loader.exec_module(loaded[0])
+                # Its functions must see the values that the caller's would.
+                shipped = vars(sys.modules[name]).items()
+                vars(loaded[0]).update({key: value for key, value in shipped if not key.startswith("__")})
+                vars(loaded[0]).setdefault("__all__", [key for key in vars(loaded[0]) if key[0] != "_"])
         if loaded and hasattr(loaded[0], attribute):
             return getattr(loaded[0], attribute)
         raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
@@ -111,3 +116,22 @@ def cached_property(function: Callable[..., Any], name: str | None) -> Any:
     descriptor = functools.cached_property(function)
     descriptor.attrname = name
     return descriptor
+
+
+def set_switch(module_name: str, path: tuple[str, ...], value: Any, is_call: bool) -> None:
+    owner = functools.reduce(getattr, path[:-1], importlib.import_module(module_name))
+    present: Any = getattr(owner, path[-1], None)
+    if is_call:
+        getattr(owner, path[-1])(*value[0], **value[1])
+    elif type(value) in (list, dict, set) and isinstance(present, type(value)):
+        # In place, since the library may hold it under other names too.
+        present.clear()
+        getattr(present, "extend" if type(value) is list else "update")(value)
+    else:
+        with contextlib.suppress(AttributeError):  # Then the caller did not assign it either.
+            setattr(owner, path[-1], value)
+
+
+def loguru_logger(options: tuple[Any, ...]) -> Any:
+    logger = module_attribute("loguru", "logger")
+    return type(logger)(logger._core, *options)

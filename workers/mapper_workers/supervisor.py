@@ -9,7 +9,7 @@ from .handle import Verdict, Worker, describe_exit
 from .launcher import Launcher
 from .messages import Broke, Done, Launch, Launched, Ready, Setup, WorkerSpec
 from .protocol import Died, Event, Finished, Raised, StartFailed, Task, TaskStatus, call_in, status_in
-from .relay import Listener, Logged, Printed, Warned
+from .relay import Listener, Printed, Utterance
 from .slots import COSTLY_SETUP_SHARE, Debt, Slots
 from .watchdog import Watchdog
 
@@ -27,7 +27,7 @@ class LocalExecutor:
         self._slots = slots
         self._spec = spec
         self._listener = listener
-        self._template = launcher.acquire(spec.import_path)
+        self._template = launcher.acquire(spec.import_path, spec.packages)
         self._watchdog = watchdog
         self._workers: list[Worker] = []
         self._reserved: Worker | None = None
@@ -56,7 +56,10 @@ class LocalExecutor:
 
     def _launch(self, rank: int) -> Worker:
         if not self._template.is_alive() and not self._launcher.is_closed:
-            dead, self._template = self._template, self._launcher.acquire(self._spec.import_path)
+            dead, self._template = (
+                self._template,
+                self._launcher.acquire(self._spec.import_path, self._spec.packages),
+            )
             self._launcher.release(dead)
         preload = (*self._spec.preload, *sorted(self._template.learned_modules))
         return Worker(self._template, rank, Launch(preload, self._spec.start_method))
@@ -153,7 +156,7 @@ class LocalExecutor:
         worker.channel.tell(Setup(spec, worker.rank, self._watchdog.share_bytes))
 
     def _handle(self, worker: Worker, message: object) -> None:
-        if isinstance(message, Logged | Warned):
+        if isinstance(message, Utterance):
             self._listener(message)
         elif worker.task_id is None:
             return

@@ -57,7 +57,8 @@ def ships_by_name(obj: Any) -> bool:
     return found is obj
 
 
-def capture(function: FunctionType) -> Captured:
+def capture(function: FunctionType, *, follows_literals: bool = True) -> Captured:
+    """With `follows_literals`, `import_module("name")` counts as an import."""
     references = references_in(function.__code__)
     namespace = function.__globals__
     home = sys.modules.get(namespace.get("__name__", ""))
@@ -76,7 +77,10 @@ def capture(function: FunctionType) -> Captured:
         for name, chains in sorted(references.globals.items())
         if name in namespace and name != "__builtins__"
     }
-    imported = sorted({*modules_named_by(references.imports, namespace.get("__package__"))})
+    imports = list(references.imports)
+    if follows_literals and not references.names.isdisjoint(("import_module", "__import__")):
+        imports += (Import(text, 0, ()) for text in references.texts if text.replace(".", "_").isidentifier())
+    imported = sorted({*modules_named_by(imports, namespace.get("__package__"))})
     loaded = [module for name in imported if (module := sys.modules.get(name)) and is_users_module(module)]
     parts = tuple(_named_part(module, references.names, ()) for module in loaded)
     return Captured(home, used, cells, tuple(imported), parts)

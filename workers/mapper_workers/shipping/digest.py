@@ -1,13 +1,16 @@
 """Hash a payload by what it means: not by comments, line numbers, file paths, addresses or set order."""
 
+import contextlib
 import dataclasses
 import dis
 import enum
 import marshal
+import os
 import pickle
 import sys
-from collections.abc import Iterable, Mapping
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -15,9 +18,16 @@ import xxhash
 
 from .annotations import with_plain_annotations
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
+from .contents import content_of
 from .disk import follow_imports
-from .origins import OWN_PACKAGES, is_users_module, version_of
+from .excerpts import Excerpt, excerpt, is_settings
+from .flows import uses_of_name
+from .origins import OWN_PACKAGES, is_users_module, release_of, version_of
+from .pickled import Recorded, contents_of
 from .reductions import special_reduction
+from .references import references_in
+from .secrecy import Redactor, is_secret
+from .switches import Switch, script_state
 
 MAX_NAMED_PARTS = 500
 
@@ -44,21 +54,43 @@ class Unhashable(Exception):
         super().__init__(f"{' -> '.join(trail)}: {reason}")
 
 
+class Texts(NamedTuple):
+    """Where the strings of a payload are, any of which may name a file. Other values lie among them."""
+
+    in_code: set[str]
+    captured: list[Sequence[Any]]
+    in_libraries: list[Sequence[Any]]
+    """Inside objects of installed classes."""
+
+
 class Digest(NamedTuple):
     whole: str
     parts: dict[str, str]
     """Short digests of named values and packages, to tell a user which of them changed."""
+    packages: dict[str, str]
+    """The content of each installed package that is used."""
+    texts: Texts
+    module_files: set[str]
+    """Of the user's modules that were hashed from disk."""
 
 
 Aliases = Mapping[str, tuple[str, str]]
 """For names that this project defines: the module and name to hash instead."""
 
 
-def digest(values: dict[str, Any], aliases: Aliases) -> Digest:
-    """Raises `Unhashable`, naming the value, where the same input would not give the same digest."""
-    hasher = _Hasher(aliases)
-    first = hasher.digest(values)
-    if hasher.ran_foreign_code and (second := _Hasher(aliases).digest(values)).whole != first.whole:
+def digest(values: dict[str, Any], aliases: Aliases, scheme: int, also_uses: Sequence[str] = ()) -> Digest:
+    """Raises `Unhashable`, naming the value, where the same input would not give the same digest.
+
+    Scheme 1 is that of the first release, by which its jobs are still found. `also_uses` names packages.
+    """
+    packages: dict[str, str] = {}
+    hasher, again = (_Hasher(aliases, scheme, packages) for _ in range(2))
+    first = hasher.digest(values, also_uses)
+    if (
+        scheme > 1
+        and hasher.ran_foreign_code
+        and (second := again.digest(values, also_uses)).whole != first.whole
+    ):
         unstable = [name for name, part in first.parts.items() if second.parts.get(name) != part]
         raise Unhashable(unstable[:1], "it pickles differently every time")
     return first
@@ -74,8 +106,13 @@ def _hash(*pieces: Any) -> bytes:
 
 
 class _Hasher:
-    def __init__(self, aliases: Aliases) -> None:
+    def __init__(self, aliases: Aliases, scheme: int, packages: dict[str, str]) -> None:
         self._aliases = aliases
+        self._is_first_scheme = scheme == 1
+        self._packages = packages
+        self._redact = Redactor({} if self._is_first_scheme else os.environ)
+        self._texts = Texts(set(), [], [])
+        self._found = self._texts.captured
         self.ran_foreign_code = False
         self._parts: dict[str, bytes] = {}
         self._trail: list[str] = []
@@ -85,7 +122,7 @@ class _Hasher:
         self._imported_names: set[str] = set()
         self._versions: dict[str, str] = {}
 
-    def digest(self, values: dict[str, Any]) -> Digest:
+    def digest(self, values: dict[str, Any], also_uses: Sequence[str]) -> Digest:
         try:
             body = self._named(values)
         except RecursionError:
@@ -94,8 +131,19 @@ class _Hasher:
         sources = self._named({f"module {name}": part for name, part in on_disk.digests.items()})
         packages = sorted({name.partition(".")[0] for name in on_disk.installed})
         whole = _hash(body, sources, *map(self._by_name, packages))
-        parts = list(self._parts.items())[-MAX_NAMED_PARTS:]
-        return Digest(whole.hex(), {name: part.hex()[:8] for name, part in parts})
+        if not self._is_first_scheme:
+            whole = _hash(whole, *self._settings(script_state([*self._versions, *also_uses], on_disk)))
+        parts = {name: part.hex()[:8] for name, part in list(self._parts.items())[-MAX_NAMED_PARTS:]}
+        return Digest(whole.hex(), parts, self._packages, self._texts, on_disk.files)
+
+    def _settings(self, state: dict[str, Switch | ModulePart]) -> Iterable[bytes]:
+        for name, one in state.items():
+            value = one.value if isinstance(one, Switch) else one.attributes
+            with contextlib.suppress(
+                Unhashable, RecursionError
+            ):  # It is not carried either, and `pack` says so.
+                yield b"" if is_secret(name) else self._named({name: value})
+            self._open.clear()
 
     def _named(self, values: dict[str, Any], prefix: str = "") -> bytes:
         pieces: list[Any] = []
@@ -113,6 +161,9 @@ class _Hasher:
             return _hash(kind.__name__, obj)
         if kind is pickle.PickleBuffer:
             return _hash("buffer", obj.raw())
+        if kind is str:
+            self._found.append((obj,))
+            obj = self._redact(obj)
         if kind in _ATOMS:
             return _hash(marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING))
         if id(obj) in self._done:
@@ -128,7 +179,11 @@ class _Hasher:
     def _all(self, label: str, items: Iterable[Any]) -> bytes:
         items = list(items)
         if _ATOMS.issuperset(map(type, items)):  # A vocabulary of a million words, in one step.
-            return _hash(label, "flat", marshal.dumps(items, _MARSHAL_WITHOUT_SHARING))
+            self._found.append(items)
+            if self._redact.may_apply_to(data := marshal.dumps(items, _MARSHAL_WITHOUT_SHARING)):
+                masked = [self._redact(one) if type(one) is str else one for one in items]
+                data = marshal.dumps(masked, _MARSHAL_WITHOUT_SHARING)
+            return _hash(label, "flat", data)
         return _hash(label, *map(self._visit, items))
 
     def _visit_new(self, obj: Any) -> bytes:
@@ -142,9 +197,11 @@ class _Hasher:
             return _hash("set", self._visit(kind), self._visit(getattr(obj, "__dict__", None)), *members)
         if isinstance(obj, CodeType):
             flags = obj.co_flags & _MEANINGFUL_CODE_FLAGS
-            return self._all(
-                "code", [flags, *_steps(obj), *(getattr(obj, name, 0) for name in _CODE_ATTRIBUTES)]
-            )
+            self._texts.in_code.update(references_in(obj).texts)
+            with self._noting_texts_in([]):  # The names of its variables name no file.
+                return self._all(
+                    "code", [flags, *_steps(obj), *(getattr(obj, name, 0) for name in _CODE_ATTRIBUTES)]
+                )
         if isinstance(obj, FunctionType | type) and ships_by_name(obj):
             return self._by_name(obj.__module__, obj.__qualname__)
         if isinstance(obj, FunctionType) and not special_reduction(obj):
@@ -157,7 +214,24 @@ class _Hasher:
             return _hash("module", self._named(obj.attributes, f"{obj.module.__name__}."))
         if isinstance(obj, InstalledModule):
             return _hash(self._by_name(obj.name), self._named(obj.attributes, f"{obj.name}."))
-        return self._tensor(obj) or self._reduced(obj)
+        if isinstance(obj, Excerpt):
+            return _hash("excerpt", self._named(obj.attributes, f"{self._trail[-1]}."))
+        if isinstance(obj, Recorded):
+            return self._all("pickled", obj.parts)
+        if isinstance(obj, PurePath):
+            self._found.append((str(obj),))
+        is_users = not ships_by_name(kind) or kind.__module__ in ("builtins", "functools") or is_settings(obj)
+        texts = [] if isinstance(obj, PurePath) else self._found if is_users else self._texts.in_libraries
+        with self._noting_texts_in(texts):
+            return self._tensor(obj) or self._reduced(obj)
+
+    @contextlib.contextmanager
+    def _noting_texts_in(self, found: list[Sequence[Any]]) -> Iterator[None]:
+        outer, self._found = self._found, found
+        try:
+            yield
+        finally:
+            self._found = outer
 
     def _by_name(self, module_name: str, name: str = "") -> bytes:
         owner, dot, member = name.partition(".")
@@ -165,13 +239,30 @@ class _Hasher:
             module_name, owner = self._aliases[owner]
             return _hash("installed", module_name, owner + dot + member, "")
         if module_name not in self._versions:
-            version = self._versions[module_name] = version_of(module_name)
+            version = self._versions[module_name] = self._version(module_name)
             if version:
                 self._parts[f"package {module_name.partition('.')[0]}"] = _hash(version)
         return _hash("installed", module_name, name, self._versions[module_name])
 
+    def _version(self, module_name: str) -> str:
+        if self._is_first_scheme:
+            return version_of(module_name)
+        if (top_name := module_name.partition(".")[0]) not in self._packages:
+            self._packages[top_name] = release_of(top_name) + content_of(top_name)
+        return self._packages[top_name]
+
+    def _as_read(self, function: FunctionType, values: dict[str, Any]) -> dict[str, Any]:
+        """With each settings object cut down to what the function reads of it."""
+        cut = {}
+        for name, value in () if self._is_first_scheme else values.items():
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                value = value.cell_contents if isinstance(value, CellType) else value
+            if isinstance(value, ModulePart) or is_settings(value):
+                cut[name] = excerpt(value, uses_of_name(function, name))
+        return values | cut
+
     def _function(self, function: FunctionType) -> bytes:
-        captured = capture(function)
+        captured = capture(function, follows_literals=not self._is_first_scheme)
         self._imported_names.update(captured.imported_names)
         is_library_code = captured.home is not None and not is_users_module(captured.home)
         keyword_defaults = sorted((function.__kwdefaults__ or {}).items())
@@ -179,8 +270,8 @@ class _Hasher:
             self._all("function", [function.__name__, function.__code__, function.__defaults__]),
             self._all("extras", [keyword_defaults, vars(function), captured.imported_parts]),
             self._visit(captured.home if is_library_code else None),
-            self._named(captured.globals),
-            self._named(captured.cells),
+            self._named(self._as_read(function, captured.globals)),
+            self._named(self._as_read(function, captured.cells)),
         )
 
     def _class(self, cls: type) -> bytes:
@@ -192,6 +283,9 @@ class _Hasher:
             attributes.pop("__annotations__", None)  # Made on first use.
         if dataclasses.is_dataclass(cls) and str(cls.__doc__).startswith(f"{cls.__name__}("):
             del attributes["__doc__"]  # Generated, from the repr of the defaults.
+        if not self._is_first_scheme and (decorators := vars(cls).get("__pydantic_decorators__")):
+            groups = (getattr(decorators, field.name) for field in dataclasses.fields(decorators))
+            attributes["validators"] = [(name, one.info) for group in groups for name, one in group.items()]
         members = [(one.name, one.value) for one in cls] if isinstance(cls, enum.EnumMeta) else []  # type: ignore[var-annotated]
         head = self._all("class", [cls.__name__, type(cls), cls.__bases__, members])
         return _hash(head, self._named(attributes, f"{cls.__name__}."))
@@ -226,6 +320,8 @@ class _Hasher:
         if type(state) is dict and state.keys() == getattr(obj, "__dict__", {}).keys():
             # The order of an object's attributes means nothing.
             state = dict(sorted(state.items(), key=lambda item: str(item[0])))
+        if not self._is_first_scheme and type(arguments) is tuple:
+            arguments, state = tuple(map(contents_of, arguments)), contents_of(state)
         return self._all("object", [builder, arguments, state, list(items or ()), list(pairs or ())])
 
 

@@ -22,6 +22,11 @@ class DiskImports:
     digests: dict[str, str] = field(default_factory=dict)
     """Of the user's modules, by name."""
     installed: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    in_memory: set[str] = field(default_factory=set)
+    """Those of the user's that the caller has loaded, if a module that it has not loaded can read them."""
+    names_read: set[str] = field(default_factory=set)
+    """The names and attributes that such a module reads, or that a function assigns to as `global`."""
 
 
 def follow_imports(names: Iterable[str]) -> DiskImports:
@@ -42,8 +47,21 @@ def follow_imports(names: Iterable[str]) -> DiskImports:
             source = Path(location).read_bytes()
             tree = _parse(source, location)
             found.digests[name] = _digest(source, tree)
+            found.files.add(location)
+            found.names_read.update(_names_in(tree, is_loaded=name in sys.modules))
             pending.extend(modules_named_by(_imports_in(tree), spec.parent))
+    if found.digests.keys() - sys.modules.keys():
+        found.in_memory = found.digests.keys() & sys.modules.keys()
     return found
+
+
+def _names_in(tree: ast.Module | None, is_loaded: bool) -> Iterable[str]:
+    for node in ast.walk(tree) if tree else ():
+        match node:
+            case ast.Global(names):
+                yield from names
+            case ast.Name(name) | ast.Attribute(_, name) | ast.alias(name) if not is_loaded:
+                yield name
 
 
 def top_level_imports(source: bytes, location: str) -> set[str]:

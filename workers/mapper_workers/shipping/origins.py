@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 OWN_PACKAGES = ("mapper", "mapper_workers")
 
@@ -28,6 +28,11 @@ def is_users_module(module: ModuleType) -> bool:
             return is_users_module(parent)
         return module.__spec__ is None and name not in sys.stdlib_module_names
     return is_users_file(name, location) and not location.endswith(tuple(EXTENSION_SUFFIXES))
+
+
+def is_users_function(function: FunctionType) -> bool:
+    home = sys.modules.get(function.__globals__.get("__name__", ""))
+    return home is None or is_users_module(home)
 
 
 def is_users_file(module_name: str, location: str) -> bool:
@@ -74,20 +79,37 @@ def _is_installed(name: str, location: str) -> bool:
 
 def version_of(name: str) -> str:
     """What changes when the installed module `name` does, whether or not it has been imported."""
-    top_name = name.partition(".")[0]
-    if top_name in OWN_PACKAGES:
-        return ""  # An upgrade must not orphan stored jobs.
-    spec = find_on_disk(name) or find_on_disk(top_name)
-    location = spec and spec_location(spec)
-    if not spec or not location or (top_name in sys.stdlib_module_names and not is_site_folder(location)):
+    if (found := _place_of(name)) is None:
         return ""
-    if names := _distributions(top_name, _import_root(spec.name, location)):
+    location, root = found
+    if names := _distributions(name.partition(".")[0], root):
         return " ".join(names)
     try:
         stat = os.stat(location)
     except OSError:
         return ""
     return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+def _place_of(name: str) -> tuple[str, str] | None:
+    """A module's file, and the folder that it is imported from. None for Python's modules, and for ours."""
+    top_name = name.partition(".")[0]
+    if top_name in OWN_PACKAGES:
+        return None  # An upgrade must not orphan stored jobs.
+    spec = find_on_disk(name) or find_on_disk(top_name)
+    location = spec and spec_location(spec)
+    if not spec or not location or (top_name in sys.stdlib_module_names and not is_site_folder(location)):
+        return None
+    return location, _import_root(spec.name, location)
+
+
+def metadata_folders(top_name: str) -> tuple[Path, list[Path]] | None:
+    """An installed package's own folder or file, and the metadata of the distributions that it comes from."""
+    if (found := _place_of(top_name)) is None:
+        return None
+    location, root = Path(found[0]), found[1]
+    folders = [Path(root, name) for name in _distributions(top_name, root)]
+    return location.parent if location.stem == "__init__" else location, folders
 
 
 def own_roots() -> dict[str, str]:

@@ -9,8 +9,8 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Iterable, Iterator, Sequence
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -19,13 +19,17 @@ from .. import stored
 from .annotations import annotations_of, with_plain_annotations
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .disk import follow_imports
-from .origins import OWN_PACKAGES, is_users_module
+from .origins import OWN_PACKAGES, is_users_function, is_users_module
 from .reductions import special_reduction
+from .references import references_in
+from .shared_state import CONTAINERS, MAX_WATCHED, NUMBERS, Watched
+from .switches import Switch, script_state
 
 _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__dict__"),
 )
+_PICKLING_HOOKS = {"__getstate__", "__reduce__", "__reduce_ex__"}
 _GENERATORS = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomState"), ("torch", "Generator")}
 
 # cloudpickle keeps its list of modules to send by value in a global.
@@ -41,25 +45,46 @@ class Shipment(NamedTuple):
     classes: tuple[type, ...]
     """Those sent by value, in the order that the worker has them."""
     copies_generator: bool
+    variables: tuple[str, ...]
+    """Those of the environment whose names the user's code spells out."""
+    left_behind: tuple[str, ...]
+    """The names of settings that the script has made, and that cannot be pickled."""
 
 
-def pack(payload: object) -> Shipment:
+def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Sequence[str] = ()) -> Shipment:
+    """`holders` names values in the payload, for a warning if they change. `also_uses` names packages."""
     called_at_ns = time.time_ns()
     body = io.BytesIO()
     pickler = _Pickler(body)
     with _registry_lock:
         pickler.dump(payload)
-        classes = tuple(pickler.classes)
-        pickler.dump(classes)
-    on_disk = follow_imports(pickler.imported_names)
+        pickler.watch(holders)
+        on_disk = follow_imports(pickler.imported_names)
+        state = script_state([*pickler.installed, *also_uses], on_disk)
+        carried = {name: one for name, one in state.items() if _can_be_pickled(one)}
+        pickler.dump(classes := tuple(pickler.classes))
+        pickler.dump((list(pickler.watched.values())[:MAX_WATCHED], list(carried.values())))
+    pickler.installed.update(one.module for one in carried.values() if isinstance(one, Switch))
     notes = {"digests": on_disk.digests, "called_at_ns": called_at_ns, "sources": pickler.sources}
+    notes["has_state"] = True
     # Of what the user's files import, only what the caller has loaded: the rest may never be needed.
     installed = pickler.installed | {
         name for name in on_disk.installed if name in pickler.imported_names or name in sys.modules
     }
     users = {name.partition(".")[0] for name in (*pickler.users_modules, *on_disk.digests)} - {"__main__"}
     chunks = pickle.dumps(notes), body.getvalue()
-    return Shipment(chunks, tuple(sorted(installed)), tuple(sorted(users)), classes, pickler.copies_generator)
+    variables = tuple(name for name in os.environ if name in pickler.texts)
+    left_behind = tuple(sorted(state.keys() - carried.keys()))
+    names = tuple(sorted(installed)), tuple(sorted(users))
+    return Shipment(chunks, *names, classes, pickler.copies_generator, variables, left_behind)
+
+
+def _can_be_pickled(value: object) -> bool:
+    try:
+        _Pickler(io.BytesIO()).dump(value)
+    except Exception:
+        return False
+    return True
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -71,7 +96,20 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.classes: list[type] = []
         self.sources: dict[str, list[str]] = {}
         self.copies_generator = False
+        self.texts: set[str] = set()
+        self.watched: dict[object, Watched] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}
+
+    def watch(self, values: Iterable[tuple[str, Any]], holder: Any = None) -> None:
+        """A number is watched only where it can be rebound: as an attribute or a global of `holder`."""
+        for name, value in values:
+            owner = value if isinstance(value, CellType) else holder
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                value = value.cell_contents if isinstance(value, CellType) else value
+            if isinstance(value, CONTAINERS):
+                self.watched.setdefault(id(value), (name, value, None))
+            elif type(value) in NUMBERS and owner is not None:
+                self.watched.setdefault((id(getattr(owner, "__globals__", owner)), name), (name, owner, name))
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | FunctionType) and (package := _exporter_of(obj)):
@@ -93,10 +131,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return stored.installed_module, names, obj.attributes, None, None, stored.fill_module
         if isinstance(obj, ModulePart):
             self.users_modules.add(obj.module.__name__)
+            self.watch((f"{obj.module.__name__}.{name}", one) for name, one in obj.attributes.items())
             arguments = (obj.module.__name__, _location_of(obj.module))
             return stored.users_module, arguments, obj.attributes, None, None, stored.fill_module
         kind = type(obj)
         self.copies_generator |= (str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS
+        if _is_plain_instance(obj) and len(self.watched) < MAX_WATCHED:
+            self.watch(vars(obj).items(), obj)
         if callable(obj) or _exporter_of(kind):  # Compiled functions pickle by name.
             self._note_module_of(obj)
         return NotImplemented
@@ -118,6 +159,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if len(reduction) < 3:  # A type of the interpreter's own, which has no state.
             return reduction
         build, arguments, (attributes, slots), *rest = reduction
+        self.watch((f"{cls.__name__}.{name}", one) for name, one in attributes.items() if name[:1] != "_")
         return build, arguments, (with_plain_annotations(cls, attributes), slots), *rest
 
     def _reduce_function(self, function: FunctionType) -> Any:
@@ -127,6 +169,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         captured = capture(function)
         self.imported_names.update(captured.imported_names)
         self._note_source(function.__code__.co_filename)
+        if is_users_function(function):
+            self.texts |= references_in(function.__code__).texts
+            self.watch([*captured.globals.items(), *captured.cells.items()], function)
+            parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+            self.watch(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
         home: Any = captured.home
         if home is None:
             names = {key: function.__globals__.get(key) for key in ("__name__", "__package__")}
@@ -146,6 +193,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """A notebook's cells are in no file, and a worker's tracebacks should still show their lines."""
         if filename in linecache.cache and filename not in self.sources and not os.path.exists(filename):
             self.sources[filename] = linecache.getlines(filename)
+
+
+def _is_plain_instance(obj: Any) -> bool:
+    """Of a class of the user's whose attributes are all pickled, as they are."""
+    bases = type(obj).__mro__[:-1]
+    is_plain = not any(ships_by_name(base) or not _PICKLING_HOOKS.isdisjoint(vars(base)) for base in bases)
+    return is_plain and hasattr(obj, "__dict__")
 
 
 def _exporter_of(definition: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from types import CellType, FunctionType
+from types import CellType, FunctionType, SimpleNamespace
 from typing import Any
 
 from .. import stored
@@ -34,4 +34,11 @@ def special_reduction(obj: Any) -> tuple[Any, ...] | None:
     for module_name, name in _GLOBAL_GENERATORS:
         if obj is getattr(sys.modules.get(module_name), name, None):
             return stored.module_attribute, (module_name, name)
+    match type(obj).__module__, type(obj).__name__:
+        case "loguru._logger", "Logger":  # Its sinks stay in the caller, which is sent the records.
+            return stored.loguru_logger, (obj._options,)
+        case "absl.flags._flagvalues", "FlagValues":
+            return SimpleNamespace, (), obj.flag_values_dict()
+        case "absl.flags._flagvalues", "FlagHolder":
+            return SimpleNamespace, (), {name: getattr(obj, name) for name in ("name", "value", "default")}
     return None

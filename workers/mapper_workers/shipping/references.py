@@ -27,6 +27,7 @@ class References:
     imports: list[Import] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     """Every global, attribute and imported name."""
+    texts: set[str] = field(default_factory=set)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -52,3 +53,6 @@ def _scan(code: CodeType, found: References) -> None:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             _scan(constant, found)
+        else:
+            members = constant if isinstance(constant, tuple | frozenset) else (constant,)
+            found.texts.update(one for one in members if isinstance(one, str))
