@@ -18,13 +18,17 @@ if TYPE_CHECKING:
     from .api.loading import concat, load, load_splits
     from .api.pool import Pool
     from .config import Config
+    from .values.features import ClassLabel, Image, Json
 
 __all__ = [
+    "ClassLabel",
     "Config",
     "CorruptDataError",
     "Dataset",
     "Failure",
+    "Image",
     "InputError",
+    "Json",
     "MapError",
     "MapperError",
     "OutputError",

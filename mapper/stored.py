@@ -36,6 +36,13 @@ _HOMES = [
         "installed_module module_attribute new_cell new_function users_module",
     ),
 ]
+_LATER_HOMES = {
+    "mapper.sources.formats.parquet": "MicrosecondParquetFile",
+    "mapper.sources.views.added": "Extended",
+    "mapper.sources.views.columns": "FeatureCast Restored",
+    "mapper.values.features": "ClassLabel Image Json new_class_label new_feature",
+}
+_HOMES += [(now, __name__, names) for now, names in _LATER_HOMES.items()]
 _MODULES = {name: now for now, _, names in _HOMES for name in names.split()}
 HASHED_AS = {name: (first, name) for _, first, names in _HOMES for name in names.split()}
 """Fingerprints go on using the first names, so that stored jobs are still found."""
@@ -60,6 +67,6 @@ __getattr__ = definition_of
 def stand_in_for_old_modules() -> None:
     """Pickle imports the module that it finds named, and its parents. This one answers for those that are gone."""
     for _, first, _ in _HOMES:
-        while not any(f"{now}.".startswith(f"{first}.") for now in _MODULES.values()):
+        while first != __name__ and not any(f"{now}.".startswith(f"{first}.") for now in _MODULES.values()):
             sys.modules[first] = sys.modules[__name__]
             first = first.rpartition(".")[0]

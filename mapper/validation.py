@@ -2,10 +2,9 @@
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
-import pyarrow as pa
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, ValidationError
 
@@ -60,30 +59,6 @@ def option_error(error: ValidationError, noun: str, known: Iterable[str]) -> Opt
         for name, texts in reasons.items()
     ]
     return OptionError(" ".join(sentences))
-
-
-def declared_schema(schema: Any) -> pa.Schema:
-    """From the `schema=` argument."""
-    if schema is None:
-        return pa.schema([])
-    if isinstance(schema, Mapping):
-        return pa.schema([_declared_field(name, type_) for name, type_ in schema.items()])
-    if not isinstance(schema, pa.Schema):
-        raise OptionError(
-            f"schema= must be a pa.Schema or a dict of Arrow types, not {type(schema).__name__}."
-        )
-    if len(set(schema.names)) < len(schema):
-        raise OptionError(f"schema= names a column twice: {schema.names}.")
-    return schema
-
-
-def _declared_field(name: Any, type_: Any) -> pa.Field:
-    try:
-        return type_.with_name(name) if isinstance(type_, pa.Field) else pa.field(name, type_)
-    except (TypeError, ValueError):
-        raise OptionError(
-            f"schema= gives {name!r} the type {type_!r}. Use an Arrow type, such as pa.float32()."
-        ) from None
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: float = float("inf")) -> int:

@@ -12,12 +12,15 @@ import pyarrow as pa
 from ..errors import Failure, OptionError, suggest
 from ..fs.paths import parse_path
 from ..sources.source import Source
-from ..sources.views.columns import Projection, check_columns
+from ..sources.views.columns import Projection, check_columns, declare
 from ..sources.views.rows import Selection
 from ..stored import stored
 from ..validation import whole_number
 from ..values.batches import cut
-from ..values.formats import TABLE_FORMATS, Format, checked_format
+from ..values.declared import declared_schema
+from ..values.features import feature_of
+from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions, checked_format
+from ..values.metadata import tagged_fields
 from . import exports
 from .column import Column
 from .formatter import Formatter
@@ -40,17 +43,24 @@ class Dataset:
         format: Format = "python",
         path: Path | str | None = None,
         failures: Sequence[Failure] = (),
+        options: tuple[Any, ...] = NO_OPTIONS,
     ) -> None:
         self._source = source
         self._format = format
         self._path = path
         self._failures = tuple(failures)
-        self._formatter = Formatter(source.schema, format)
+        self._options = FormatOptions(*options)
+        self._formatter = Formatter(source.schema, format, self._options)
 
     @property
     def schema(self) -> pa.Schema:
         """The Arrow schema."""
         return self._source.schema
+
+    @property
+    def features(self) -> dict[str, Any]:
+        """Each column's feature, or else its Arrow type. Features inside one are in a list or a dict."""
+        return {name: feature_of(field) for name, field in tagged_fields(self.schema).items()}
 
     @property
     def column_names(self) -> list[str]:
@@ -76,7 +86,8 @@ class Dataset:
             if isinstance(key, str):
                 if key not in self.column_names:
                     raise KeyError(f"there is no column {key!r}. {suggest(key, self.column_names)}")
-                return Column(self.select_columns([key]), key)
+                shown = self._options._replace(plain=self._options.plain + self._options.hidden, hidden=())
+                return Column(self.select_columns([key])._shown_with(shown), key)
             if isinstance(key, slice) and (rows := range(len(self))[key]).step == 1:
                 return self._formatter.table(self._source.table(rows.start, max(rows.start, rows.stop)))
             if isinstance(key, slice) or (isinstance(key, Iterable) and getattr(key, "ndim", None) != 0):
@@ -110,11 +121,15 @@ class Dataset:
                 yield from self._formatter.values(name, batch[name])
 
     def with_format(self, format: Format | None) -> Dataset:
-        """The same rows, given as `"python"` (or None), `"numpy"`, `"torch"`, `"arrow"` or `"pandas"`."""
+        """The same rows as `"python"` (or None), `"numpy"`, `"torch"`, `"arrow"`, `"pandas"` or `"polars"`."""
         return Dataset(self._source, checked_format(format), failures=self._failures)
 
     def _view(self, source: Source) -> Dataset:
-        return Dataset(source, self._format)
+        return Dataset(source, self._format, options=self._options)
+
+    def _shown_with(self, options: FormatOptions) -> Dataset:
+        is_same = options == self._options
+        return self if is_same else Dataset(self._source, self._format, self._path, self._failures, options)
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """A view of the rows at these indices, in this order. They may repeat."""
@@ -177,7 +192,12 @@ class Dataset:
             raise OptionError(
                 f"the columns would be named {list(renamed.values())}. Give each its own string."
             )
-        return self._view(Projection(self._source, renamed))
+        return self._view(Projection(self._source, renamed))._shown_with(self._options.renamed(renamed))
+
+    def cast_column(self, name: str, feature: Any) -> Dataset:
+        """A view with this column as a feature or an Arrow type. Its values must convert exactly, as they are read."""
+        self._named([name], "cast_column")
+        return self._view(declare(self._source, declared_schema({name: feature}), ends_features=True))
 
     def to_arrow(self) -> pa.Table:
         """All the rows as a table. Over Arrow files and results it copies nothing."""
@@ -191,7 +211,7 @@ class Dataset:
         """A Hugging Face dataset with these rows and features, backed by a file in the cache."""
         from .to_huggingface import export
 
-        return export(self._source, self._format)
+        return export(self._source, self._format, self._options)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole."""
@@ -201,7 +221,7 @@ class Dataset:
         """Write the rows as a result's folder, and open that. Like a job, it resumes if stopped."""
         from .saving import save  # A worker that only reads a dataset need not import the coordinator.
 
-        return Dataset(*save(self._source, self._format, path))
+        return Dataset(*save(self._source, self._format, path), options=self._options)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Stream the rows to Polars, DuckDB or any other reader of Arrow."""
@@ -209,7 +229,9 @@ class Dataset:
         return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return new_dataset, (self._source, self._format, self._path, self._failures)
+        # Without them where they say nothing, so that a function which captures a dataset keeps its identity.
+        options = [tuple(self._options)] * (self._options != NO_OPTIONS)
+        return new_dataset, (self._source, self._format, self._path, self._failures, *options)
 
     def __repr__(self) -> str:
         return Preview.of(self._source, self._format).text()

@@ -1,5 +1,6 @@
 """The ways out of a dataset that need only Arrow."""
 
+import functools
 import secrets
 
 import pyarrow as pa
@@ -10,8 +11,13 @@ from ..fs.interface import AnyPath
 from ..fs.mapping import spare_mappings
 from ..fs.paths import fs_of, real_name
 from ..sources.source import Source
-from ..values.batches import conform_in_pieces, size_of
-from ..values.kinds import contains, is_list_view, plain_type
+from ..values.batches import size_of
+from ..values.buffers import make_batch
+from ..values.embedding import embedded
+from ..values.features import has_feature
+from ..values.metadata import as_hugging_face, features_of, tagged_fields, with_features
+from ..values.portable import NeedsPlainer, portable_schema, to_portable
+from ..warning import warn
 
 ROW_GROUP_BYTES = 32 << 20
 RESERVED_MAPPINGS = 2000
@@ -30,35 +36,52 @@ def to_arrow(source: Source) -> pa.Table:
 
 
 def to_parquet(source: Source, path: AnyPath) -> None:
-    import pyarrow.parquet as pq
-
     if real_name(path) in map(real_name, source.paths()):
         raise OutputError(
             f"{path} is the dataset's own input, which is never written to. Choose another path."
         )
-    schema = pa.schema(map(_for_parquet, source.schema), source.schema.metadata)
+    plainer: set[str] = set()
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with (
-                fs_of(path).replacing(
-                    path, durable=True, scratch=path.parent / f".{secrets.token_hex(8)}"
-                ) as file,
-                pq.ParquetWriter(file, schema) as writer,
-            ):
-                group, size = [], 0
-                for batch in source.batches(0, source.rows):
-                    group += conform_in_pieces(batch, schema)
-                    if (size := size + size_of(batch)) >= ROW_GROUP_BYTES:
-                        writer.write_table(pa.Table.from_batches(group))
-                        group, size = [], 0
-                writer.write_table(pa.Table.from_batches(group, schema))
-        except pa.ArrowNotImplementedError as error:
-            raise SchemaError(
-                f"Parquet cannot hold these rows: {error}. Use save(path), or remove that column."
-            ) from None
+        while True:
+            try:
+                return _write_parquet(source, path, _with_features(portable_schema(source.schema, plainer)))
+            except NeedsPlainer as refusal:
+                if refusal.column in plainer:
+                    raise
+                plainer.add(refusal.column)
+            except pa.ArrowNotImplementedError as error:
+                raise SchemaError(
+                    f"Parquet cannot hold these rows: {error}. Use save(path), or remove that column."
+                ) from None
 
 
-def _for_parquet(field: pa.Field) -> pa.Field:
-    lacks = contains(field.type, lambda one: pa.types.is_run_end_encoded(one) or is_list_view(one))
-    return field.with_type(plain_type(field.type)) if lacks else field
+def _with_features(schema: pa.Schema) -> pa.Schema:
+    """`datasets` does not know our tags."""
+    ours = {
+        name: as_hugging_face(field) for name, field in tagged_fields(schema).items() if has_feature(field)
+    }
+    return with_features(schema, {**ours, **features_of(schema)})
+
+
+def _write_parquet(source: Source, path: AnyPath, schema: pa.Schema) -> None:
+    import pyarrow.parquet as pq
+
+    warn_once = functools.cache(warn)
+    scratch = path.parent / f".{secrets.token_hex(8)}"
+    with (
+        fs_of(path).replacing(path, durable=True, scratch=scratch) as file,
+        pq.ParquetWriter(file, schema) as writer,
+    ):
+        group, size = [], 0
+        for rows in source.batches(0, source.rows):
+            batch = make_batch(
+                schema, rows.num_rows, [to_portable(rows[field.name], field) for field in schema]
+            )
+            for piece in embedded(batch, warn_once):
+                group.append(piece)
+                if (size := size + size_of(piece)) >= ROW_GROUP_BYTES:
+                    writer.write_table(pa.Table.from_batches(group))
+                    group, size = [], 0
+        if group or not source.rows:
+            writer.write_table(pa.Table.from_batches(group, schema))

@@ -7,18 +7,24 @@ import pyarrow as pa
 from ..sources.source import Source
 from ..values.copies import thaw
 from ..values.decode import decode, decode_column, needs_thaw
-from ..values.formats import TABLE_FORMATS, Format
+from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
 from ..values.metadata import tagged_fields
 
 
 class Formatter:
-    def __init__(self, schema: pa.Schema, format: Format) -> None:
-        self._format = format
-        self._fields = tagged_fields(schema)
-        self._to_thaw = {name for name, field in self._fields.items() if needs_thaw(field.type, format)}
+    def __init__(self, schema: pa.Schema, format: Format, options: FormatOptions = NO_OPTIONS) -> None:
+        self._format, self._options = format, options
+        self._fields = {
+            name: field for name, field in tagged_fields(schema).items() if name not in options.hidden
+        }
+        self._to_thaw = {
+            name
+            for name, field in self._fields.items()
+            if needs_thaw(field.type, options.format_of(name, format))
+        }
 
     def row(self, source: Source, row: int) -> Any:
-        if self._to_thaw or self._format in TABLE_FORMATS:
+        if self._to_thaw or self._options.hidden or self._format in TABLE_FORMATS:
             batch, offset = source.locate(row)
             return next(self.rows(batch.slice(offset, 1)))
         if (values := source.peek(row)) is not None:
@@ -32,27 +38,35 @@ class Formatter:
             return (self.table(pa.Table.from_batches([batch.slice(i, 1)])) for i in range(batch.num_rows))
         if not self._fields:
             return ({} for _ in range(batch.num_rows))
-        columns = [
-            self.values(name, column) for name, column in zip(self._fields, batch.columns, strict=True)
-        ]
         names = list(self._fields)
+        columns = [self.values(name, batch.column(name)) for name in names]
         return (dict(zip(names, row)) for row in zip(*columns))  # noqa: B905
 
     def values(self, name: str, array: pa.Array) -> Any:
         if name not in self._to_thaw:
             return array.to_pylist()
-        return (thaw(value, self._format) for value in decode(array, self._fields[name].type, self._format))
+        format = self._options.format_of(name, self._format)
+        decoded = self._options.typed(decode(array, self._fields[name].type, format), format)
+        return (thaw(value, format) for value in decoded)
 
     def table(self, table: pa.Table) -> Any:
+        table = table.select(list(self._fields)) if self._options.hidden else table
         if self._format == "arrow":
             return table
         if self._format == "pandas":
             from ..values.frames import to_frame
 
             return to_frame(table, self._fields)[0]
+        if self._format == "polars":
+            import polars
+
+            return polars.from_arrow(table)
         return {name: self._column(name, table[name]) for name in table.column_names}
 
     def _column(self, name: str, column: pa.ChunkedArray) -> Any:
         if name not in self._to_thaw:
             return column.chunk(0).to_pylist() if column.num_chunks == 1 else column.to_pylist()
-        return thaw(decode_column(column, self._fields[name].type, self._format), self._format)
+        format = self._options.format_of(name, self._format)
+        return thaw(
+            self._options.typed(decode_column(column, self._fields[name].type, format), format), format
+        )

@@ -1,7 +1,7 @@
 """`load`, `load_splits` and `concat`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -18,15 +18,17 @@ from ..fs.paths import absolute, for_user, parse_path
 from ..results.documents import Manifest
 from ..sources import huggingface, listing, patterns
 from ..sources.files import open_files
+from ..sources.logged_tables import copy_of_table, is_read_by_log
 from ..sources.names import usual_split_name
 from ..sources.objects import open_object
 from ..sources.options import FileOptions, LoadSettings
+from ..sources.partitions import is_partition, partition_of
 from ..sources.results import finished_manifest, is_result, result_source
 from ..sources.source import Source
 from ..sources.views.columns import check_columns, declare
 from ..sources.views.joined import join
-from ..validation import declared_schema
-from ..values.formats import Format, checked_format
+from ..values.declared import declared_schema
+from ..values.formats import Format, FormatOptions, checked_format
 from .dataset import Dataset
 
 
@@ -35,7 +37,7 @@ def load(
     *,
     split: str | None = None,
     columns: str | Sequence[str] | None = None,
-    schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
+    schema: pa.Schema | Mapping[str, Any] | None = None,
     file_format: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -48,7 +50,7 @@ def load(
             a DataFrame, a list of dicts or a dict of columns; or anything with `__arrow_c_stream__`.
         split: Which split to open, where `source` has several.
         columns: Keep only these.
-        schema: Types for some or all columns. Values must convert exactly.
+        schema: Types or features for some or all columns. Values must convert exactly.
         file_format: "arrow", "parquet", "csv", "tsv", "json" or "jsonl", where names do not say.
         encoding: That of CSV and JSON files, such as "cp1251".
         delimiter: That of CSV files. Nothing is then guessed: the first line is the header, and the others are rows.
@@ -63,7 +65,7 @@ def load_splits(
     source: Any,
     *,
     columns: str | Sequence[str] | None = None,
-    schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
+    schema: pa.Schema | Mapping[str, Any] | None = None,
     file_format: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -79,16 +81,17 @@ def concat(datasets: Iterable[Any]) -> Dataset:
     """The rows of several datasets end to end, with no copy. Columns match by name, and widen as in `map`."""
     if isinstance(datasets, Dataset | Mapping | str) or not (parts := [load(one) for one in datasets]):
         raise OptionError("concat takes a list of one or more datasets.")
-    formats = {part._format for part in parts}
-    return Dataset(join([part._source for part in parts]), formats.pop() if len(formats) == 1 else "python")
+    formats = {(part._format, part._options) for part in parts}
+    format, options = formats.pop() if len(formats) == 1 else ("python", FormatOptions())
+    return Dataset(join([part._source for part in parts]), format, options=options)
 
 
-def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format]]:
+def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format, FormatOptions]]:
     """A job's input, or each of its splits."""
     loader = _Loader(config, None, FileOptions())
     parts = dict(dataset) if is_splits(dataset) else {None: dataset}
     opened = {split: loader.one(one, None) for split, one in parts.items()}
-    return {split: (one._source, one._format) for split, one in opened.items()}
+    return {split: (one._source, one._format, one._options) for split, one in opened.items()}
 
 
 def open_result(
@@ -167,48 +170,65 @@ class _Loader:
             return {str(name): one for name, one in source.items()}
         if (names := _as_paths(source)) is None:
             return {listing.DEFAULT_SPLIT: source}
-        paths = [path for name in names for path in listing.expand(name)]
-        if len(paths) == 1 and patterns.is_folder(paths[0]):
-            return listing.splits_in(paths[0], self.options.file_format)
-        return listing.splits_among(paths) if by_names else {listing.DEFAULT_SPLIT: paths}
+        return dict(listing.listed_splits(names, self.options, by_names=by_names))
 
     def open(self, source: Any) -> Dataset:
         if isinstance(source, Dataset):
             return self._declared(source)
         if huggingface.is_dataset(source):
-            rows, format = huggingface.open_dataset(source, self._open_plain)
-            return self._declared(Dataset(rows, checked_format(format)))
+            rows, format, options = huggingface.open_dataset(source, self._open_plain)
+            return self._declared(Dataset(rows, checked_format(format), options=options))
+        if isinstance(source, listing.Listed):
+            return self._open_listed(source)
         if (names := _as_paths(source)) is None:
             return Dataset(open_object(source, self.options.declared, self._settings))
+        return self._open_listed(self._only_split(names))
+
+    def _only_split(self, names: list[Any]) -> listing.Listed:
+        splits = listing.listed_splits(names, self.options, by_names=False)
+        if len(splits) > 1:
+            raise InputError(f"{names[0]} has the splits {list(splits)}. Load it on its own, with split=.")
+        return next(iter(splits.values()))
+
+    def _open_listed(self, listed: listing.Listed) -> Dataset:
         parts: list[Dataset] = []
-        for is_folder, paths in groupby(
-            (path for name in names for path in listing.expand(name)), patterns.is_folder
-        ):
+        for is_folder, paths in groupby(self._partitions_opened(listed.paths), patterns.is_folder):
             if is_folder:
                 parts += map(self._open_folder, paths)
             else:
-                parts.append(Dataset(open_files(list(map(str, paths)), self.options, self._settings)))
+                files = list(paths)
+                partitions = [partition_of(file, listed.depth) for file in files]
+                parts.append(
+                    Dataset(open_files(list(map(str, files)), self.options, self._settings, partitions))
+                )
         return parts[0] if len(parts) == 1 else concat(parts)
+
+    def _partitions_opened(self, paths: list[AnyPath]) -> Iterator[AnyPath]:
+        """Their files are opened together, since all the values of a partition column decide its type."""
+        for path in paths:
+            is_one = (
+                is_partition(path.name) and patterns.is_folder(path) and not listing.is_whole_dataset(path)
+            )
+            yield from self._only_split([path]).paths if is_one else [path]
 
     def _open_folder(self, path: AnyPath) -> Dataset:
         folder = absolute(path)
         if is_result(folder):
             return self._declared(open_result(folder, finished_manifest(folder), self._settings))
         if huggingface.is_saved_dataset(folder):
-            rows, format = huggingface.open_saved(folder, self._open_plain)
-            return self._declared(Dataset(rows, checked_format(format), for_user(folder)))
-        splits = listing.splits_in(folder, self.options.file_format)
-        if len(splits) > 1:
-            raise InputError(f"{folder} has the splits {list(splits)}. Load it on its own, with split=.")
-        return self.open(*splits.values())
+            rows, format, options = huggingface.open_saved(folder, self._open_plain)
+            return self._declared(Dataset(rows, checked_format(format), for_user(folder), options=options))
+        if is_read_by_log(folder):
+            return self._declared(
+                Dataset(self._open_plain([str(copy_of_table(folder, self._settings.cache_dir))]))
+            )
+        return self._open_listed(self._only_split([folder]))
 
     def _open_plain(self, paths: list[str]) -> Source:
         return open_files(paths, FileOptions(), self._settings)
 
     def _declared(self, dataset: Dataset) -> Dataset:
-        source = (
-            declare(dataset._source, self.options.declared) if len(self.options.declared) else dataset._source
-        )
+        source = declare(dataset._source, self.options.declared)
         return dataset if source is dataset._source else dataset._view(source)
 
     def finish(self, dataset: Dataset) -> Dataset:

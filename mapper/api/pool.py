@@ -166,7 +166,7 @@ class Pool:
         return requests_for(kind, fn, lambda: inputs_of(dataset, self.config), options, self.config)
 
     def _result(self, request: Request, stop: StopRequest) -> Dataset:
-        return self._opened(run.run(request, self._runtime, stop))
+        return self._opened(run.run(request, self._runtime, stop))._shown_with(request.result_options)
 
     def _opened(self, published: run.Published) -> Dataset:
         if failures := published.manifest.failures:

@@ -15,7 +15,8 @@ from ..sources.source import Source
 from ..values import tensors
 from ..values.decode import decode
 from ..values.images import StoredImage
-from ..values.kinds import ARRAY, IMAGE, LIST, STRUCT, item_field, kind_of
+from ..values.json_values import StoredJson
+from ..values.kinds import ARRAY, IMAGE, JSON, LIST, STRUCT, item_field, kind_of
 from ..values.metadata import tagged_fields
 
 SHOWN_ROWS = 3
@@ -35,6 +36,9 @@ class _Brief(reprlib.Repr):
     def repr_StoredImage(self, image: StoredImage, level: int) -> str:
         return f"image of {len(image.data):,} bytes" if image.data else f"image at {image.path!r}"
 
+    def repr_StoredJson(self, value: StoredJson, level: int) -> str:
+        return value.text[: 2 * MAX_CELL_CHARS]
+
     def repr_bytes(self, data: bytes, level: int) -> str:
         return repr(data[:MAX_CELL_CHARS])
 
@@ -48,7 +52,7 @@ def describe_type(type_: pa.DataType) -> str:
         return f"list<{describe_type(item_field(type_).type)}>"
     if kind == STRUCT:
         return f"struct<{', '.join(f'{field.name}: {describe_type(field.type)}' for field in type_)}>"
-    return IMAGE if kind == IMAGE else str(type_)
+    return kind if kind in (IMAGE, JSON) else str(type_)
 
 
 class Preview(NamedTuple):

@@ -16,7 +16,7 @@ from ..plan.request import requests_for
 from ..plan.takeover import AnotherJob
 from ..sources.results import result_source
 from ..sources.source import Source
-from ..values.formats import Format
+from ..values.formats import NO_OPTIONS, Format
 
 
 def _unchanged(batch: pa.Table) -> None:
@@ -26,7 +26,7 @@ def _unchanged(batch: pa.Table) -> None:
 def save(source: Source, format: Format, path: str | os.PathLike[str]) -> tuple[Source, Format, Path | str]:
     config = Config(workers=0, shard_size="auto")
     options = {"batched": True, "format": "arrow", "version": SAVE_VERSION, "output": path, "desc": "save"}
-    [request] = requests_for("map", _unchanged, lambda: {None: (source, format)}, options, config)
+    [request] = requests_for("map", _unchanged, lambda: {None: (source, format, NO_OPTIONS)}, options, config)
     try:
         root, manifest, _ = run(request, Runtime(config), StopRequest())
     except AnotherJob:

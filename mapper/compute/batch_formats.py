@@ -29,6 +29,7 @@ class Batch(ABC):
         self._table = table
         self._fields = fields
         self._removed = plan.removed
+        self._shown = [name for name in fields if name not in plan.hidden_columns]
 
     @abstractmethod
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -41,6 +42,9 @@ class Batch(ABC):
         pandas = sys.modules.get("pandas")
         if pandas is not None and isinstance(returned, pandas.DataFrame):
             return self._columns(self._from_frame(returned)), False
+        polars = sys.modules.get("polars")
+        if polars is not None and isinstance(returned, polars.DataFrame):
+            return self._columns(self._from_polars(returned)), False
         if returned is not None and not isinstance(returned, Mapping):
             raise wrong_return(returned, "a dict of columns, an Arrow table, a DataFrame or None")
         untouched = {name: DELETED if name in self._removed else KEEP for name in self._fields}
@@ -70,6 +74,9 @@ class Batch(ABC):
             )
         return columns
 
+    def _from_polars(self, frame: Any) -> dict[Any, Any]:
+        return dict(frame.to_dict())
+
     def _from_frame(self, frame: Any) -> dict[Any, Any]:
         from ..values.frames import TrackedFrame, series_of
 
@@ -86,24 +93,28 @@ class Batch(ABC):
 class MappingBatch(Batch):
     def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
         super().__init__(table, fields, plan)
-        self._unread = {name: _unread_column(table, field, plan.format) for name, field in fields.items()}
+        self._unread = {name: _unread_column(table, fields[name], plan) for name in self._shown}
         self.argument = new_row(self._unread, 0)
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
         return updates_of(self.argument, returned, self._unread, self._removed)
 
 
-def _unread_column(table: pa.Table, field: pa.Field, format: str) -> UnreadColumn:
+def _unread_column(table: pa.Table, field: pa.Field, plan: Plan) -> UnreadColumn:
     """Must not refer to its `Batch`: a cycle would keep the input until the garbage collector came."""
-    return UnreadColumn(
-        lambda: [decode_column(table[field.name], field.type, format)], False, format, has_media(field.type)
-    )
+    options = plan.format_options
+    format = options.format_of(field.name, plan.format)
+
+    def decoded() -> list[Any]:
+        return [options.typed(decode_column(table[field.name], field.type, format), format)]
+
+    return UnreadColumn(decoded, False, format, has_media(field.type))
 
 
 class ArrowBatch(Batch):
     def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
         super().__init__(table, fields, plan)
-        self.argument = table
+        self.argument = table = table.select(self._shown) if plan.hidden_columns else table
         if self._removed:
             # The mark survives a filter or an added column, but not the column being built anew.
             marked = [
@@ -125,7 +136,7 @@ class FrameBatch(Batch):
         from ..values.frames import TrackedFrame, to_frame
 
         super().__init__(table, fields, plan)
-        self._given = list(fields if plan.input_columns is None else dict.fromkeys(plan.input_columns))
+        self._given = list(self._shown if plan.input_columns is None else dict.fromkeys(plan.input_columns))
         frame, self._originals = to_frame(table.select(self._given), fields)
         self.argument = TrackedFrame(frame) if self._removed else frame
 
@@ -140,5 +151,25 @@ class FrameBatch(Batch):
         return series
 
 
+class PolarsBatch(Batch):
+    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+        import polars
+
+        super().__init__(table, fields, plan)
+        self._original: Any = polars.from_arrow(table.select(self._shown))
+        self.argument = self._original.clone()
+
+    def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        return {**dict.fromkeys(self._shown, DELETED), **self._from_polars(self.argument), **(returned or {})}
+
+    def _from_polars(self, frame: Any) -> dict[Any, Any]:
+        """A column that is as it was keeps its Arrow type, which Polars would not give back."""
+        columns = super()._from_polars(frame)
+        for name in columns.keys() & set(self._shown):
+            if columns[name].equals(self._original[name], check_dtypes=True):
+                columns[name] = DELETED if name in self._removed else KEEP
+        return columns
+
+
 def batch_class(format: str) -> type[Batch]:
-    return {"arrow": ArrowBatch, "pandas": FrameBatch}.get(format, MappingBatch)
+    return {"arrow": ArrowBatch, "pandas": FrameBatch, "polars": PolarsBatch}.get(format, MappingBatch)

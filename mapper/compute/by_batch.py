@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -26,6 +26,7 @@ from .calling import bind, wrong_return
 from .plan import PARTIAL_COLUMN
 from .retrying import Outcome, retried
 from .segment import OpenSegment, RowFailed, is_rows_fault
+from .verdicts import doubt_about
 
 if TYPE_CHECKING:
     from .lookahead import Lookahead
@@ -80,7 +81,7 @@ class BatchRunner:
     def _output(self, table: pa.Table, rows: Sequence[int], batch: Batch, returned: Any) -> Rows:
         form, is_merged = RETURNED_VALUE, True
         if self._plan.kind == "filter":
-            columns = kept_columns(table, _mask(returned, len(rows)), self._fields)
+            columns = kept_columns(table, _mask(returned, len(rows), self._segment.warn), self._fields)
         elif self._plan.kind == "reduce":
             columns, is_merged = {PARTIAL_COLUMN: PythonColumn([_pickled(returned)])}, False
         else:
@@ -157,7 +158,7 @@ def _call_on(rows: Sequence[int]) -> Call:
     return Call(rows[0], rows[-1] - rows[0] + 1, len(rows))
 
 
-def _mask(returned: Any, count: int) -> list[bool]:
+def _mask(returned: Any, count: int, warn: Callable[[str], None]) -> list[bool]:
     values = returned.to_pylist() if isinstance(returned, pa.Array | pa.ChunkedArray) else returned
     values = values.tolist() if hasattr(values, "tolist") else values
     is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
@@ -167,6 +168,8 @@ def _mask(returned: Any, count: int) -> list[bool]:
         or any(isinstance(one, list | dict) for one in values)
     ):
         raise wrong_return(returned, f"True or False for each of the batch's {count} rows")
+    for doubt in filter(None, (doubt_about(one, is_batched=True) for one in values if type(one) is not bool)):
+        warn(doubt)
     return [type(one).__name__ != "NAType" and bool(one) for one in values]
 
 

@@ -18,6 +18,7 @@ from ..values.copies import SMALL_ATOMS, snapshot
 from ..values.decode import decode, is_immutable
 from ..values.encode import keys_in_order
 from ..values.facts import INPUT
+from ..values.formats import FormatOptions
 from ..values.kinds import has_media
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
 from .calling import bind, wrong_return
@@ -103,12 +104,12 @@ class RowRunner:
         return lookahead.close
 
     def _unread_columns(self, batch: pa.RecordBatch) -> dict[str, UnreadColumn]:
-        format, columns = self._plan.format, {}
+        options, columns = self._plan.format_options, {}
         for (name, field_), array in zip(self._fields.items(), batch.columns, strict=True):
-            decoder = functools.partial(_decode_chunk, array, field_.type, format)
-            columns[name] = UnreadColumn(
-                decoder, is_immutable(field_.type, format), format, has_media(field_.type)
-            )
+            if name not in options.hidden:
+                type_, format = field_.type, options.format_of(name, self._plan.format)
+                decoder = functools.partial(_decode_chunk, array, type_, format, options)
+                columns[name] = UnreadColumn(decoder, is_immutable(type_, format), format, has_media(type_))
         return columns
 
     def _run_chunk(self, chunk: Chunk) -> bool:
@@ -207,7 +208,8 @@ class RowRunner:
                     columns[name] = original
                     continue
                 values = [one.get(name, DELETED if is_removed else KEEP) for one in updates]
-                if (column := _overwritten(values, original, chunk.columns[name].shared, start)) is not None:
+                handed_out = chunk.columns[name].shared if name in chunk.columns else None
+                if (column := _overwritten(values, original, handed_out, start)) is not None:
                     columns[name] = column
         for name in first_rows:
             if name not in self._fields:
@@ -242,12 +244,14 @@ def copy_of(key: Any, value: Any) -> tuple[Any, int]:
         ) from None
 
 
-def _decode_chunk(array: pa.Array, type_: pa.DataType, format: str) -> Any:
+def _decode_chunk(array: pa.Array, type_: pa.DataType, format: str, options: FormatOptions) -> Any:
     try:
-        return decode(array, type_, format)
+        return options.typed(decode(array, type_, format), format)
     except (ValueError, OverflowError, pa.ArrowException):
         # Python cannot hold one of the values. Only the row that reads that one should fail.
-        return _DecodedOnDemand(lambda index: decode(array.slice(index, 1), type_, format)[0])
+        return _DecodedOnDemand(
+            lambda index: options.typed(decode(array.slice(index, 1), type_, format)[0], format)
+        )
 
 
 @dataclass

@@ -18,7 +18,8 @@ from ..values.tables import RETURNED_VALUE, Rows, UnstorableRow
 from .by_row import HELD_BYTES, STEP_SECONDS, Chunk, RowRunner, Step, copy_of
 from .calling import wrong_return
 from .row import Row, new_row
-from .segment import NotTheRowsFault
+from .segment import NotTheRowsFault, OpenSegment
+from .verdicts import doubt_about, never_answers
 
 STREAMING_BYTES = 8 << 20
 """A row that yields more than this is written while it is still yielding."""
@@ -50,10 +51,18 @@ class _SimpleRunner(RowRunner):
 
 
 class FilterRunner(_SimpleRunner):
+    def __init__(self, segment: OpenSegment) -> None:
+        super().__init__(segment)
+        if never_answers(segment.context.payload.fn):
+            segment.warn("the predicate returns nothing, so no row is kept. Is a `return` missing?")
+
     def _take(self, chunk: Chunk, step: Step, row: Row) -> int:
         verdict = self._result(chunk, row)
-        if type(verdict) is not bool and isinstance(verdict, Mapping):
-            raise wrong_return(verdict, "True or False")
+        if type(verdict) is not bool:
+            if isinstance(verdict, Mapping):
+                raise wrong_return(verdict, "True or False")
+            if doubt := doubt_about(verdict, is_batched=False):
+                self._segment.warn(doubt)
         step.results.append(bool(verdict))
         return 0
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import pyarrow as pa
 
-from ..values.formats import Format
+from ..values.formats import Format, FormatOptions
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 from ..values.tables import SchemaRules
 
@@ -91,6 +91,11 @@ class Plan(Options):
     is_async: bool = _option(False, Role.VALUES)
     format: Format = _option("python", Role.VALUES)
     result_format: Format = _option("python", Role.RUN)
+    format_dtype: str | None = _option(None, Role.VALUES)
+    hidden_columns: tuple[str, ...] = _option((), Role.VALUES)
+    plain_columns: tuple[str, ...] = _option((), Role.VALUES)
+    stands_alone: bool = _option(False, Role.RUN)
+    """Whether the result must hold the bytes of images that its input has as paths."""
     # These three are stored under keys of their own.
     declared: bytes = _option(schema_to_bytes(pa.schema([])), Role.CALL)
     grid: int = _option(1, Role.CALL)
@@ -108,6 +113,10 @@ class Plan(Options):
     @cached_property
     def removed(self) -> frozenset[str]:
         return frozenset(self.remove_columns or ())
+
+    @property
+    def format_options(self) -> FormatOptions:
+        return FormatOptions(self.format_dtype, self.hidden_columns, self.plain_columns)
 
     @property
     def needs_indices(self) -> bool:

@@ -82,7 +82,7 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
         original = value.value(self._index)
         if value.is_immutable:
             return original
-        given = self._track().opened[key] = thaw(original, value.format)
+        given = self._track().opened[key] = thaw(original, value.format, True)
         dict.__setitem__(self, key, given)
         return given
 

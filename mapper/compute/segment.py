@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bdb
+import functools
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -13,7 +14,9 @@ from mapper_workers.shipping.disk import SourceChanged
 
 from ..errors import Failure
 from ..results.writer import ShardWriter
+from ..values.embedding import embedded
 from ..values.facts import Facts
+from ..values.kinds import has_media
 from ..values.tables import Rows, TableBuilder, UnstorableRow
 from .plan import Plan
 
@@ -85,6 +88,9 @@ class OpenSegment:
         self.context = context
         self.skipped: list[Failure] = []
         self.first_cause: BaseException | None = None
+        self.warn = functools.cache(context.warn)
+        fields = (*builder.rules.source_fields.values(), *builder.rules.declared_fields.values())
+        self._embeds = plan.stands_alone and any(has_media(field.type) for field in fields)
         self._writer = writer
         self._started_at = self._flushed_at = time.monotonic()
         self._first_step: tuple[int, float] | None = None
@@ -98,7 +104,8 @@ class OpenSegment:
 
     def add(self, rows: Rows) -> None:
         for batch in self.builder.add(rows):
-            self._writer.add(batch)
+            for piece in embedded(batch, self.warn) if self._embeds else [batch]:
+                self._writer.add(piece)
 
     def fail(self, failed: RowFailed) -> None:
         if not self.skipped:

@@ -6,8 +6,9 @@ from ..results.segments import digest_of
 from ..sources.restore import without_locations
 from ..sources.source import Source
 from ..values.batches import size_of
+from ..values.features import has_feature
 from ..values.kinds import FLOAT, contains, kind_of, schema_from_bytes
-from ..values.metadata import features_of
+from ..values.metadata import features_of, tagged_fields
 from .function import SCHEME, Function, why_unhashable
 
 DEFAULT_BATCH_ROWS = 1000
@@ -60,7 +61,12 @@ def can_adopt(old: Job, new: Job) -> bool:
     """Whether `new` only declares types, so that shards of `old` serve it once converted exactly."""
     if (old.recipe, old.input.digest) != (new.recipe, new.input.digest):
         return False
-    declared = {field.name: field for field in schema_from_bytes(new.fingerprint.declared)}
+    before, after = (schema_from_bytes(job.fingerprint.declared) for job in (old, new))
+    if old.identity != new.identity and any(
+        has_feature(field) for one in (before, after) for field in tagged_fields(one).values()
+    ):
+        return False  # A feature decides how values are taken, and not only how they are stored.
+    declared = {field.name: field for field in after}
     return all(
         # Under a declared float the stored values may have been rounded.
         field.name in declared
@@ -68,7 +74,7 @@ def can_adopt(old: Job, new: Job) -> bool:
             field.type == declared[field.name].type
             or not contains(field.type, lambda one: kind_of(one) == FLOAT)
         )
-        for field in schema_from_bytes(old.fingerprint.declared)
+        for field in before
     )
 
 

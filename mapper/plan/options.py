@@ -13,7 +13,8 @@ from ..errors import FunctionError, OptionError, suggest
 from ..fs.interface import AnyPath
 from ..fs.paths import absolute, parse_path
 from ..results.documents import StoredJob
-from ..validation import declared_schema, option_error
+from ..validation import option_error
+from ..values.declared import declared_schema
 from ..values.formats import checked_format
 from ..values.kinds import schema_to_bytes
 from .signature import is_async
@@ -55,6 +56,7 @@ def checked_plan(kind: Kind, fn: Any, arguments: Mapping[str, Any]) -> Plan:
             **given,
             "kind": kind,
             "is_async": is_async(fn),
+            "stands_alone": "output" in given,
             "format": checked_format(given.get("format")),
             "declared": schema_to_bytes(declared_schema(given.get("schema"))),
         }

@@ -12,14 +12,14 @@ from ..fs.interface import AnyPath
 from ..results.documents import Job
 from ..sources.source import Source
 from ..sources.views.columns import check_columns
-from ..values.formats import TABLE_FORMATS, Format
+from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
 from .fingerprint import identify
 from .freshness import Freshness
 from .function import FIRST_SCHEME, SCHEME, Function
 from .options import checked_plan, keyword_arguments, output_folder
 from .signature import Payload, check_signature
 
-Inputs = Mapping[str | None, tuple[Source, Format]]
+Inputs = Mapping[str | None, tuple[Source, Format, FormatOptions]]
 """By split, or under None if the call has no splits."""
 
 
@@ -31,6 +31,7 @@ class Request(NamedTuple):
     output: AnyPath | None
     split: str | None
     freshness: Freshness
+    result_options: FormatOptions
 
     def job_under(self, scheme: int) -> Job:
         """The job as a release with this fingerprint scheme would have known it."""
@@ -65,13 +66,13 @@ def requests_for(
         payload, formats, has_version=plan.version is not None, needs_workers=bool(config.workers)
     )
     requests = []
-    for split, (source, _) in inputs.items():
+    for split, (source, _, shown) in inputs.items():
         _check_split(split)
         source.check()
         job = identify(function, source, plans[split])
         folder = output / split if output and split else output
         freshness = Freshness(plan.dependencies, os.getcwd())
-        requests.append(Request(plans[split], job, function, source, folder, split, freshness))
+        requests.append(Request(plans[split], job, function, source, folder, split, freshness, shown))
     return requests
 
 
@@ -85,10 +86,21 @@ def _check_split(name: object) -> None:
         )
 
 
-def _fitted(plan: Plan, source: Source, own_format: Format, given_format: Format | None) -> Plan:
+def _fitted(
+    plan: Plan, source: Source, own_format: Format, options: FormatOptions, given_format: Format | None
+) -> Plan:
     format = given_format or own_format
     if format in TABLE_FORMATS and not plan.batched:
         raise OptionError(f"the format {format!r} gives the function a table, so it needs batched=True.")
     check_columns(plan.input_columns or (), source.schema, "input_columns")
     check_columns(plan.remove_columns or (), source.schema, "remove_columns")
-    return dataclasses.replace(plan, format=format, result_format=own_format)
+    dtype, hidden, plain = NO_OPTIONS if given_format else options
+    hidden = () if plan.input_columns else hidden
+    return dataclasses.replace(
+        plan,
+        format=format,
+        result_format=own_format,
+        format_dtype=dtype,
+        hidden_columns=hidden,
+        plain_columns=plain,
+    )

@@ -4,6 +4,7 @@ A reader's `drafts` are the rows in whatever types lose nothing so far. Then it 
 `finish` each draft.
 """
 
+import contextlib
 import json
 import os
 import tempfile
@@ -31,7 +32,8 @@ QUIET_SECONDS = 0.5
 def convert(stamp: Stamp, text_format: str, options: FileOptions, settings: LoadSettings) -> Path:
     """The file's rows in the cache. What was doubtful about them is said at every load, not only the first."""
     key = [vars(stamp), text_format, schema_to_bytes(options.declared).hex()]
-    path = converted_path(settings.cache_dir, [READER_VERSION, *key, options.encoding, options.delimiter])
+    given = [options.encoding, options.delimiter, *options.json_paths]
+    path = converted_path(settings.cache_dir, [READER_VERSION, *key, *given])
     first_path, notes_path = converted_path(settings.cache_dir, [1, *key]), path.with_name(NOTES_NAME)
 
     def write(output: BinaryIO) -> None:
@@ -78,7 +80,7 @@ def _write_rows(
 
     file = TextFile(stamp.path, options.encoding)
     kind = CsvReader if text_format in ("csv", "tsv") else JsonReader
-    reader = kind(file, text_format, options.declared, options.delimiter)
+    reader = kind(file, text_format, options)
     meter = Meter(f"reading {Path(stamp.path).name}", shows_progress)
     shows_at, rows, size = time.monotonic() + QUIET_SECONDS, 0, 0
 
@@ -101,13 +103,13 @@ def _write_rows(
         tempfile.TemporaryFile(dir=os.path.dirname(output.name)) as scratch,
         meter.closing(lambda: (rows, size)),
     ):
-        try:
-            sizes = draft()
-        except StartOver:
-            sizes = draft()
+        sizes = None
+        while sizes is None:
+            with contextlib.suppress(StartOver):
+                sizes = draft()
         schema = reader.schema()
         scratch.seek(0)
         drafts = (batch for size in sizes for batch in pa.ipc.open_stream(scratch.read(size)))
         write_stream(output, schema, (batch for one in drafts for batch in reader.finish(one, schema)))
         stamp.check()
-    return file.warnings
+    return list(dict.fromkeys(file.warnings))

@@ -12,7 +12,9 @@ from ..errors import InputError, SchemaError
 from ..fs.errors import unreadable_input
 from ..fs.interface import Stamp
 from ..fs.paths import fs_of, stamp_of
-from ..values.kinds import FLOAT, INT, NULL, kind_of, schema_to_bytes
+from ..values.kinds import FLOAT, INT, NULL, contains, kind_of, schema_to_bytes
+from ..values.metadata import numbered_index, tagged_fields
+from ..warning import warn
 from .convert import convert
 from .formats import arrow, parquet
 from .fragment import Fragment, InputFile
@@ -22,8 +24,10 @@ from .names import TEXT_FORMATS, format_by_name
 from .objects import check_unique
 from .options import FileOptions, LoadSettings
 from .packed import PackedFile
+from .partitions import Partition, typed
 from .source import Source
-from .views.columns import Described, declare
+from .views.added import Extended
+from .views.columns import Described, declare, restored
 from .views.joined import join
 
 _BY_MAGIC: dict[bytes, Callable[[Stamp], tuple[pa.Schema, InputFile]]] = {
@@ -41,18 +45,40 @@ class _Opened(NamedTuple):
     text_format: str | None = None
 
 
-def open_files(paths: Sequence[str], options: FileOptions, settings: LoadSettings) -> Source:
+def open_files(
+    paths: Sequence[str],
+    options: FileOptions,
+    settings: LoadSettings,
+    partitions: Sequence[Partition] = (),
+    adds_index: bool = True,
+) -> Source:
+    """`partitions` has one for each path, or is empty."""
     # Text is converted one file at a time, under one progress bar.
     is_text = any(options.format_of(path) in TEXT_FORMATS for path in paths)
     each: Any = map if is_text else fs_of(paths[0]).each
     opened = list(each(lambda path: _open(path, options, settings), paths))
-    opened = _agree_on_text(opened, options, settings)
-    sources = []
-    for _, group in groupby(opened, lambda one: schema_to_bytes(one.schema)):
+    opened = _agree_on_json(_agree_on_text(opened, options, settings), options, settings)
+    _warn_of_strangers(opened)
+    partitions = partitions or [{}] * len(paths)
+    added = [
+        _added_columns(one, values, adds_index)
+        for one, values in zip(opened, typed(partitions, options.declared), strict=True)
+    ]
+    declared, sources = _with_far_times(options.declared, opened), []
+    # A range counts the rows of one file, and so equals no other's here.
+    keys = [
+        (
+            schema_to_bytes(one.schema),
+            [id(one) if isinstance(value, range) else value for value in columns.values()],
+        )
+        for one, columns in zip(opened, added, strict=True)
+    ]
+    for _, group in groupby(range(len(opened)), keys.__getitem__):
         alike = list(group)
-        source = FragmentSource(alike[0].schema, [one.fragment for one in alike], {})
-        sources.append(declare(with_arrays(source), options.declared))
-    files = [_describe(path, one) for path, one in zip(paths, opened, strict=True)]
+        source: Source = FragmentSource(opened[alike[0]].schema, [opened[i].fragment for i in alike], {})
+        source = with_arrays(restored(source))
+        sources.append(declare(Extended(source, added[alike[0]]) if added[alike[0]] else source, declared))
+    files = list(map(_describe, paths, opened, partitions, added))
     description = {"kind": "files", "files": files, **options.describe()}
     try:
         return Described(join(sources), description, [one.stamp.path for one in opened])
@@ -60,11 +86,54 @@ def open_files(paths: Sequence[str], options: FileOptions, settings: LoadSetting
         raise SchemaError(f"{error} Or declare a type for it with schema=.") from None
 
 
-def _describe(path: str, opened: _Opened) -> dict[str, Any]:
+def _added_columns(opened: _Opened, values: dict[str, pa.Scalar], adds_index: bool) -> dict[str, Any]:
+    index = numbered_index(opened.schema, opened.fragment.rows) if adds_index else None
+    columns = {**dict([index] if index else []), **values}
+    return {name: one for name, one in columns.items() if name not in opened.schema.names}
+
+
+def _has_far_times(opened: _Opened) -> bool:
+    return isinstance(getattr(opened.fragment, "packed", None), parquet.MicrosecondParquetFile)
+
+
+def _with_far_times(declared: pa.Schema, opened: list[_Opened]) -> pa.Schema:
+    """Where one file needs microseconds, the others must not widen it to nanoseconds."""
+    times = {
+        field.name: field
+        for one in filter(_has_far_times, opened)
+        for field in one.schema
+        if field.name not in declared.names and contains(field.type, pa.timestamp("us").equals)
+    }
+    return pa.schema([*declared, *times.values()], declared.metadata)
+
+
+def _warn_of_strangers(opened: list[_Opened]) -> None:
+    """A file of settings or statistics may lie among the data, under the same ending."""
+    usual = set(max(opened, key=lambda one: one.fragment.rows).schema.names)
+    strangers = [
+        one
+        for one in opened
+        if 2 * len(usual.intersection(one.schema.names)) < min(len(usual), len(one.schema))
+    ]
+    if strangers:
+        more = f", like {len(strangers) - 1:,} more," * (len(strangers) > 1)
+        warn(
+            f"{strangers[0].stamp.path}{more} has the columns {strangers[0].schema.names[:5]}, which are hardly those "
+            "of the other files. Its rows are taken in; if it is not data, leave it out with a pattern."
+        )
+
+
+def _describe(path: str, opened: _Opened, partition: Partition, added: dict[str, Any]) -> dict[str, Any]:
     description = {**vars(opened.stamp), "rows": opened.fragment.rows}
     if opened.text_format and format_by_name(path) != format_by_name(opened.stamp.path):
         description["name"] = os.path.abspath(path)  # A link, whose own name gives the format.
-    return description
+    # Each is left out where it says nothing, so that the stored jobs over such a file are still found.
+    more = {
+        "partition": [[name, text] for name, text in partition.items() if name in added],
+        "has_index": any(isinstance(one, range) for one in added.values()),
+        "has_far_times": _has_far_times(opened),
+    }
+    return description | {key: value for key, value in more.items() if value}
 
 
 def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
@@ -117,6 +186,27 @@ def _agree_on_text(opened: list[_Opened], options: FileOptions, settings: LoadSe
         )
 
     return list(map(reopen, opened))
+
+
+def _agree_on_json(opened: list[_Opened], options: FileOptions, settings: LoadSettings) -> list[_Opened]:
+    """A field whose kind differs among JSON files is `Json` in all."""
+    schemas = [one.schema for one in opened if one.text_format in ("json", "jsonl")]
+    if all(schema.equals(schemas[0]) for schema in schemas):
+        return opened
+    from .text.mixed_kinds import Kinds
+
+    kinds = Kinds()
+    for schema in schemas:
+        kinds.see_type(pa.struct(tagged_fields(schema).values()))
+    if not (paths := tuple(kinds.mixed())):
+        return opened
+    agreed = dataclasses.replace(options, json_paths=paths)
+    return [
+        _open_text(one.stamp, one.text_format, agreed, settings)
+        if one.text_format in ("json", "jsonl")
+        else one
+        for one in opened
+    ]
 
 
 def _diagnose(head: bytes) -> str:

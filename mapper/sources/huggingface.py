@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..fs.interface import AnyPath
-from ..values.formats import Format
-from ..values.metadata import features_of, with_features
-from ..values.tensors import array_type
+from ..values.formats import Format, FormatOptions
+from ..values.kinds import without_view_dictionaries
+from ..values.metadata import with_array_fields, with_features
+from ..warning import warn
 from .memory import MemorySource
 from .source import Source
 from .views.columns import Projection, cast
 from .views.joined import join
 from .views.rows import Selection
 
-ARRAY_FEATURES = ("Array2D", "Array3D", "Array4D", "Array5D")
 OpenFiles = Callable[[list[str]], Source]
 
 
@@ -43,27 +43,64 @@ def saved_split_names(folder: AnyPath) -> list[str]:
     return _read_json(path, lambda data: list(map(str, data["splits"]))) if path.exists() else []
 
 
-def open_saved(folder: AnyPath, open_files: OpenFiles) -> tuple[Source, str]:
+Opened = tuple[Source, str, FormatOptions]
+
+
+def open_saved(folder: AnyPath, open_files: OpenFiles) -> Opened:
     """Only the files that `state.json` lists: other Arrow files there are caches of later work."""
-    names, format = _read_json(
-        folder / "state.json",
-        lambda state: ([one["filename"] for one in state["_data_files"]], state.get("_format_type")),
-    )
+    names = saved_file_names(folder)
     source = open_files([str(folder / name) for name in names]) if names else MemorySource(pa.table({}))
-    return source, format if format in get_args(Format) else "python"
+    keys = ("_format_type", "_format_columns", "_output_all_columns", "_format_kwargs")
+    return _formatted(source, *_read_json(folder / "state.json", lambda state: list(map(state.get, keys))))
 
 
-def open_dataset(dataset: Any, open_files: OpenFiles) -> tuple[Source, str]:
+def saved_file_names(folder: AnyPath) -> list[str]:
+    return list(
+        _read_json(folder / "state.json", lambda state: [one["filename"] for one in state["_data_files"]])
+    )
+
+
+def open_dataset(dataset: Any, open_files: OpenFiles) -> Opened:
     """The rows that the dataset shows, which after `select` or `rename_column` are not those of its files."""
-    format = dataset.format["type"]
-    if format == "custom":
+    format = dataset.format
+    if format["type"] == "custom":
         raise InputError("the dataset has a transform, which would be lost. Pass dataset.with_format(None).")
     features = dataset.features.to_dict()
-    schema = _with_array_fields(with_features(dataset.data.schema.remove_metadata(), features))
+    schema = with_array_fields(with_features(dataset.data.schema.remove_metadata(), features))
     source = cast(_open_table(dataset.data, open_files), schema)
     if dataset._indices is not None:
         source = Selection(source, dataset._indices.column(0).to_numpy().astype(np.int64))
-    return source, format if format in get_args(Format) else "python"
+    return _formatted(
+        source, *(format[key] for key in ("type", "columns", "output_all_columns", "format_kwargs"))
+    )
+
+
+def _formatted(
+    source: Source,
+    format: str | None,
+    columns: list[str] | None,
+    shows_all: bool,
+    keywords: dict[str, Any] | None,
+) -> Opened:
+    keywords = dict(keywords or {})
+    if format not in (None, *get_args(Format)):
+        warn(f"the dataset's format {format!r} is not one of ours, so its values are given as Python's.")
+        format, keywords = None, {}
+    dtype = keywords.pop("dtype", None) if format in ("numpy", "torch") else None
+    try:
+        dtype = dtype and np.dtype(dtype if format == "numpy" else str(dtype).removeprefix("torch.")).name
+    except TypeError:
+        keywords["dtype"], dtype = dtype, None
+    if keywords:
+        warn(
+            f"the dataset's format has the options {keywords}, which are not applied. Apply them in the function."
+        )
+    others = tuple(name for name in source.schema.names if columns is not None and name not in columns)
+    return (
+        source,
+        format or "python",
+        FormatOptions(dtype, () if shows_all else others, others if shows_all else ()),
+    )
 
 
 def _open_table(table: Any, open_files: OpenFiles) -> Source:
@@ -97,23 +134,6 @@ def _replayed(table: Any, open_files: OpenFiles) -> Source | None:
 
 
 def with_arrays(source: Source) -> Source:
-    """`Array2D` and its kin as Arrow's own tensors, which mean the same whether `datasets` is imported or not."""
-    return cast(source, _with_array_fields(source.schema))
-
-
-def _with_array_fields(schema: pa.Schema) -> pa.Schema:
-    for name, feature in features_of(schema).items():
-        is_array = isinstance(feature, dict) and feature.get("_type") in ARRAY_FEATURES
-        if (
-            is_array
-            and name in schema.names
-            and feature["dtype"].startswith(("int", "uint", "float", "bool"))
-        ):
-            shape, dtype = feature["shape"], np.dtype(feature["dtype"])
-            type_ = (
-                array_type(dtype.name, len(shape))
-                if None in shape
-                else pa.fixed_shape_tensor(pa.from_numpy_dtype(dtype), shape)
-            )
-            schema = schema.set(schema.get_field_index(name), pa.field(name, type_))
-    return schema
+    """With types that this package can work on."""
+    schema = with_array_fields(source.schema)
+    return cast(source, pa.schema(map(without_view_dictionaries, schema), schema.metadata))

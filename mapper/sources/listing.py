@@ -1,120 +1,254 @@
 """From the paths, globs and folders that a user names to files, and to splits."""
 
+import contextlib
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from ..errors import InputError
 from ..fs.interface import AnyPath
 from ..fs.paths import absolute, fs_of, parse_path
+from .cards import CardConfig, configs_in
 from .huggingface import is_saved_dataset, saved_split_names
+from .logged_tables import is_read_by_log, warn_of_tables_around
 from .names import format_by_name, natural_order, split_by_name
-from .patterns import is_folder, matches_of
+from .options import FileOptions
+from .partitions import is_partition, spelt_depth
+from .patterns import base_of, is_folder, matches_of
 from .results import is_result
+from .sieve import Sieve, is_bookkeeping, is_hidden, may_be_data
 
 DEFAULT_SPLIT = "train"
-_NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 _SAME_FAMILY = {"tsv": "csv", "jsonl": "json"}
+
+Splits = dict[str, list[AnyPath]]
+
+
+@dataclass(frozen=True)
+class Listed:
+    paths: list[AnyPath]
+    """Files, and folders that are yet to be opened."""
+    depth: int
+    """Of an absolute path, the parts from here on may name partitions."""
 
 
 def is_whole_dataset(path: AnyPath) -> bool:
     """A folder that lists its own files."""
-    return is_result(path) or is_saved_dataset(path)
+    return is_result(path) or is_saved_dataset(path) or is_read_by_log(path)
 
 
-def expand(name: str | AnyPath) -> list[AnyPath]:
-    """The files and folders that a path or a pattern stands for."""
-    path = parse_path(name, InputError)
-    # A file that exists wins over a pattern: brackets are common in real names.
-    if fs_of(path).exists(path):
-        return [path]
-    where = "" if absolute(path) == path else f" (looked from {os.getcwd()})"
-    if not glob.has_magic(str(path)):
-        raise InputError(f"there is no file or folder {path}{where}. Check the path.")
-    matches = [
-        one
-        for one in matches_of(path)
-        if (is_whole_dataset(one) if is_folder(one) else not _is_bookkeeping(one))
-    ]
-    # `results/**` matches both a result and its shards.
-    wholes = set(filter(is_folder, matches))
-    matches = [one for one in matches if wholes.isdisjoint(one.parents)]
-    if not matches:
-        raise InputError(f"no file matches {path}{where}. Check the pattern.")
-    return sorted(matches, key=lambda one: natural_order(str(one)))
-
-
-def _is_bookkeeping(path: AnyPath) -> bool:
-    return path.name.startswith((".", "_", "~$")) or path.name in _NOT_DATA or "_mapper" in path.parts
-
-
-def splits_among(files: Sequence[AnyPath]) -> dict[str, list[AnyPath]]:
-    """By the files' names. Where they name several splits, files that name none are left out."""
-    splits: dict[str, list[AnyPath]] = {}
-    for path in files:
-        if name := split_by_name(path.name):
-            splits.setdefault(name, []).append(path)
-    if len(splits) > 1 or sum(map(len, splits.values())) == len(files):
-        return splits
-    return {DEFAULT_SPLIT: list(files)}
-
-
-def splits_in(folder: AnyPath, file_format: str | None) -> dict[str, list[AnyPath]]:
-    """The files, or the one whole dataset, of each split in a folder."""
-    if is_whole_dataset(folder):
-        return {DEFAULT_SPLIT: [folder]}
-    if names := saved_split_names(folder):
-        return {name: [folder / name] for name in names}
+def listed_splits(
+    names: Sequence[str | AnyPath], options: FileOptions, *, by_names: bool
+) -> dict[str, Listed]:
+    """A folder always shows its splits. Files that the user named do so only with `by_names`."""
+    lister = _Lister(options)
     try:
-        entries = sorted(
-            (one for one in folder.iterdir() if not _is_bookkeeping(one)),
-            key=lambda one: natural_order(one.name),
+        expanded = [lister.expand(name) for name in names]
+        paths = [path for found, _ in expanded for path in found]
+        if len(paths) == 1 and is_folder(paths[0]):
+            splits = lister.splits_in(paths[0])
+        else:
+            splits = lister.splits_among(paths) if by_names else {DEFAULT_SPLIT: paths}
+    finally:
+        lister.sieve.warn()
+    if len(names) > 1 or paths != [parse_path(names[0])] or is_folder(paths[0]):
+        warn_of_tables_around(path for found in splits.values() for path in found if path.suffix)
+    depth = spelt_depth([base for _, base in expanded])
+    return {name: Listed(found, depth) for name, found in splits.items()}
+
+
+def _in_order(paths: Iterable[AnyPath]) -> list[AnyPath]:
+    return sorted(set(paths), key=lambda one: natural_order(str(one)))
+
+
+def _is_of_parts(folder: AnyPath) -> bool:
+    """As Spark writes `events.parquet/` and `lang=de/`."""
+    return bool(format_by_name(folder.name)) or is_partition(folder.name)
+
+
+class _Lister:
+    def __init__(self, options: FileOptions) -> None:
+        self._file_format = options.file_format
+        self.sieve = Sieve(bool(options.file_format or options.delimiter))
+
+    def expand(self, name: str | AnyPath) -> tuple[list[AnyPath], AnyPath]:
+        """The files and folders that a path or a pattern stands for, and the folder that it spells out."""
+        path = parse_path(name, InputError)
+        # A file that exists wins over a pattern: brackets are common in real names.
+        if fs_of(path).exists(path):
+            return [path], path if is_folder(path) else path.parent
+        where = "" if absolute(path) == path else f" (looked from {os.getcwd()})"
+        if not glob.has_magic(str(path)):
+            raise InputError(f"there is no file or folder {path}{where}. Check the path.")
+        if (base := base_of(path)) is None or not (found := self._matching(path, base)):
+            raise InputError(f"no file matches {path}{where}. Check the pattern.")
+        return found, base
+
+    def _matching(self, pattern: AnyPath, base: AnyPath) -> list[AnyPath]:
+        files: list[AnyPath] = []
+        folders: list[AnyPath] = []
+        for one in _in_order(matches_of(pattern)):
+            between = [name for name in one.parts[len(base.parts) : -1] if name not in pattern.parts]
+            if any(map(is_bookkeeping, between)):
+                continue
+            if any(map(is_hidden, between)):
+                self.sieve.leave_out(
+                    "its folder starts with '_', and so is hidden", filter(may_be_data, [one])
+                )
+            else:
+                (folders if is_folder(one) else files).append(one)
+        wholes = {one for one in folders if is_whole_dataset(one)}
+        # `results/**` matches both a result and its shards.
+        files = [one for one in files if wholes.isdisjoint(one.parents)]
+        found = self.sieve.data_among(files, by_pattern=True, wants_hidden=is_hidden(pattern.name))
+        # Where nothing that matches is data, reading it will say why.
+        unusable = (
+            []
+            if found
+            else [one for one in files if not is_hidden(one.name) and not is_bookkeeping(one.name)]
         )
-    except PermissionError as error:
-        raise InputError(f"cannot list {folder}: {error.strerror}. Check its permissions.") from None
-    files = _data_files(folder, entries, file_format)
-    # Beside files, a result is more likely made from them than a part of them.
-    subfolders = [
-        one for one in entries if one.is_dir() and _holds_data(one) and not (files and is_result(one))
-    ]
-    if subfolders and (files or "=" in subfolders[0].name):
-        reason = (
-            f"has data both in files and in {subfolders[0].name!r}"
-            if files
-            else "is partitioned by folder names"
+        if "**" not in pattern.parts or pattern.name not in ("**", "*"):  # Those match what is inside too.
+            taken = {parent for one in found for parent in one.parents}
+            plain = [one for one in folders if one not in taken and wholes.isdisjoint([one, *one.parents])]
+            has_files = bool(found or wholes)
+            for folder in self._holding_data(plain):
+                if _is_of_parts(folder) or not has_files:
+                    found += self._files_under(folder)
+                else:
+                    self.sieve.leave_out("the pattern matches it as a folder, beside files", [folder])
+        return _in_order([*found, *wholes]) or unusable
+
+    def _holding_data(self, folders: Iterable[AnyPath]) -> list[AnyPath]:
+        shown = [one for one in folders if not is_bookkeeping(one.name) and not one.name.startswith(".")]
+        full = [one for one in shown if is_result(one) or any(map(_is_visible_data, one.glob("**/*")))]
+        self.sieve.leave_out(
+            "a name that starts with '_' is hidden", (one for one in full if is_hidden(one.name))
         )
-        raise InputError(f"{folder} {reason}. Name the files with a pattern, such as {folder}/**/*.parquet.")
-    if files:
-        return splits_among(files)
-    if not subfolders:
-        raise InputError(f"{folder} has no data file: none is named as Arrow, Parquet, CSV, TSV or JSON.")
-    inner = {one.name: splits_in(one, file_format) for one in subfolders}
-    if len(inner) == 1 and not split_by_name(subfolders[0].name) and not is_result(subfolders[0]):
-        return inner[subfolders[0].name]
-    for name, splits in inner.items():
-        if len(splits) > 1:
+        return [one for one in full if not is_hidden(one.name)]
+
+    def _contents(self, folder: AnyPath) -> tuple[list[AnyPath], list[AnyPath]]:
+        """Its data files, and its folders that hold some."""
+        try:
+            entries = _in_order(folder.iterdir())
+        except PermissionError as error:
+            raise InputError(f"cannot list {folder}: {error.strerror}. Check its permissions.") from None
+        folders = dict.fromkeys(one for one in entries if one.is_dir())
+        files = self.sieve.data_among([one for one in entries if one not in folders], by_pattern=False)
+        return self._of_one_format(folder, files), self._holding_data(folders)
+
+    def _files_under(self, folder: AnyPath) -> list[AnyPath]:
+        if is_whole_dataset(folder):
+            return [folder]
+        files, folders = self._contents(folder)
+        return _in_order([*files, *(file for one in folders for file in self._files_under(one))])
+
+    def _of_one_format(self, folder: AnyPath, files: list[AnyPath]) -> list[AnyPath]:
+        families: dict[str, list[AnyPath]] = {}
+        for file in files:
+            if found := format_by_name(file.name):
+                families.setdefault(_SAME_FAMILY.get(found, found), []).append(file)
+        if self._file_format and families:
+            return families.get(_SAME_FAMILY.get(self._file_format, self._file_format), [])
+        if len(families) > 1:
             raise InputError(
-                f"{folder} holds several datasets with splits of their own. Name one, such as {folder / name}."
+                f"{folder} has both {' and '.join(families)} files. Choose with file_format=, or a pattern."
             )
-    return {name: next(iter(splits.values())) for name, splits in inner.items()}
+        return files
 
-
-def _data_files(folder: AnyPath, entries: list[AnyPath], file_format: str | None) -> list[AnyPath]:
-    families: dict[str, list[AnyPath]] = {}
-    for entry in entries:
-        if (found := format_by_name(entry.name)) and not entry.is_dir():
-            families.setdefault(_SAME_FAMILY.get(found, found), []).append(entry)
-    if file_format:
-        unnamed = [one for one in entries if not one.is_dir() and one.suffix.lower() not in (".md", ".py")]
-        return families.get(_SAME_FAMILY.get(file_format, file_format), [] if families else unnamed)
-    if len(families) > 1:
-        raise InputError(
-            f"{folder} has both {' and '.join(families)} files. Choose with file_format=, or a pattern."
+    def splits_among(self, files: Sequence[AnyPath]) -> Splits:
+        """By the files' names."""
+        splits: Splits = {}
+        for path in files:
+            if name := split_by_name(path.name):
+                splits.setdefault(name, []).append(path)
+        if len(splits) <= 1 and sum(map(len, splits.values())) < len(files):
+            return {DEFAULT_SPLIT: list(files)}
+        unnamed = (path for path in files if not split_by_name(path.name))
+        self.sieve.leave_out(
+            f"the other files name the splits {list(splits)}, and this name has none", unnamed
         )
-    return next(iter(families.values()), [])
+        return splits
+
+    def splits_in(self, folder: AnyPath) -> Splits:
+        """The files, or the one whole dataset, of each split in a folder."""
+        if is_whole_dataset(folder):
+            return {DEFAULT_SPLIT: [folder]}
+        if names := saved_split_names(folder):
+            return {name: [folder / name] for name in names}
+        return self._by_card(folder, configs_in(folder)) or self._by_layout(folder)
+
+    def _by_layout(self, folder: AnyPath) -> Splits:
+        files, subfolders = self._contents(folder)
+        if files:
+            results = list(filter(is_result, subfolders))
+            self.sieve.leave_out(
+                "a result beside files is more likely made from them than part of them", results
+            )
+            subfolders = [one for one in subfolders if one not in results]
+        if any(is_partition(one.name) for one in subfolders) or (files and subfolders):
+            for other in (one for one in subfolders if not _is_of_parts(one)):
+                raise InputError(
+                    f"{folder} has data both in {'files' if files else 'partitions'} and in {other.name!r}. "
+                    f"Name the files with a pattern, such as {folder}/**/*.parquet."
+                )
+            files = _in_order([*files, *(file for one in subfolders for file in self._files_under(one))])
+            files = self._of_one_format(folder, files)
+        if files:
+            return self.splits_among(files)
+        if not subfolders:
+            raise InputError(f"{folder} has no data file: none is named as Arrow, Parquet, CSV, TSV or JSON.")
+        inner = {one.name: self.splits_in(one) for one in subfolders}
+        if len(inner) == 1 and not split_by_name(subfolders[0].name) and not is_result(subfolders[0]):
+            return inner[subfolders[0].name]
+        for name, splits in inner.items():
+            if len(splits) > 1:
+                raise InputError(
+                    f"{folder} holds several datasets with splits of their own. Name one, such as {folder / name}."
+                )
+        return {name: next(iter(splits.values())) for name, splits in inner.items()}
+
+    def _by_card(self, folder: AnyPath, configs: list[CardConfig]) -> Splits:
+        """Those of the default config. Empty if the card lists no file that is here."""
+
+        def files_of(patterns: list[str]) -> list[AnyPath]:
+            return _in_order(
+                file for pattern in patterns for file in self._matching(folder / pattern, folder)
+            )
+
+        found = {
+            one.name: {split: files_of(patterns) for split, patterns in one.patterns.items()}
+            for one in configs
+        }
+        present = {
+            name: {file for files in splits.values() for file in files} for name, splits in found.items()
+        }
+        if not (present := {name: files for name, files in present.items() if files}):
+            return {}
+        if len(present) > 1:
+            with contextlib.suppress(InputError):
+                splits = self._by_layout(folder)
+                # Where each config is a folder of one split, those have always been loaded as splits.
+                if {name: set(files) for name, files in splits.items()} == present:
+                    return splits
+            self.sieve.left_out.clear()
+        defaults = [one.name for one in configs if one.is_default and one.name in present]
+        if not defaults and len(present) > 1:
+            example = next(one for one in configs if one.name in present).patterns
+            raise InputError(
+                f"{folder / 'README.md'} has the configs {list(present)}, and no default. Give the files of one, "
+                f"such as {folder / next(iter(example.values()))[0]}."
+            )
+        listed = {file for files in present.values() for file in files}
+        others = (
+            one
+            for one in _in_order(folder.glob("**/*"))
+            if one not in listed and _is_visible_data(one, folder)
+        )
+        self.sieve.leave_out("no config in README.md lists it", others)
+        return {split: files for split, files in found[[*defaults, *present][0]].items() if files}
 
 
-def _holds_data(folder: AnyPath) -> bool:
-    return is_result(folder) or any(
-        format_by_name(one.name) and not _is_bookkeeping(one) for one in folder.glob("**/*")
-    )
+def _is_visible_data(path: AnyPath, within: AnyPath | None = None) -> bool:
+    names = path.parts[len(within.parts) :] if within else [path.name]
+    return not any(map(is_hidden, names)) and may_be_data(path) and not path.is_dir()

@@ -5,11 +5,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
 from ..values.batches import conform_in_pieces
+from ..values.buffers import from_numbers
 from ..values.columns import OutputColumn, as_column, columns_of, series_to_column
+from ..values.metadata import numbered_index
 from ..values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
 from .huggingface import with_arrays
 from .memory import MemorySource, spill
@@ -42,7 +45,10 @@ def _from_stream(data: Any, settings: LoadSettings) -> Source:
                 return spill(reader.schema, itertools.chain(held, reader), settings.cache_dir)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot read the {type(data).__name__} as a table: {error}") from error
-    return MemorySource(pa.Table.from_batches(held, reader.schema))
+    table = pa.Table.from_batches(held, reader.schema)
+    if index := numbered_index(table.schema, table.num_rows):
+        table = table.append_column(index[0], from_numbers(np.array(index[1], np.int64)))
+    return MemorySource(table)
 
 
 def _from_python(data: Any, declared: pa.Schema) -> pa.Table:
@@ -89,7 +95,8 @@ def _from_columns(columns: dict[str, OutputColumn], declared: pa.Schema) -> pa.T
 
 
 def _build(columns: Mapping[str, OutputColumn], count: int, declared: pa.Schema) -> pa.Table:
-    builder = TableBuilder(SchemaRules(declared=pa.schema([one for one in declared if one.name in columns])))
+    present = pa.schema([one for one in declared if one.name in columns], declared.metadata)
+    builder = TableBuilder(SchemaRules(declared=present))
     try:
         batches = builder.add(Rows(columns, count, locate=int))
     except UnstorableRow as error:

@@ -22,6 +22,8 @@ class FileOptions:
     file_format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    json_paths: tuple[tuple[str | None, ...], ...] = ()
+    """Fields that must be `Json` because they differ among several files. Not the user's to give."""
 
     def __post_init__(self) -> None:
         if self.file_format is not None and self.file_format not in FILE_FORMATS:

@@ -15,7 +15,7 @@ from .memory import is_intact, open_spilled
 from .options import FileOptions, LoadSettings
 from .results import finished_manifest, is_result, result_source
 from .source import Source
-from .views.columns import Cast, Projection
+from .views.columns import Cast, FeatureCast, Projection
 from .views.joined import join
 from .views.rows import Selection
 
@@ -39,7 +39,11 @@ def restore(description: dict[str, Any], spill_folder: AnyPath, settings: LoadSe
             files = description["files"]
             fs_of(files[0]["path"]).each(lambda file: _stamp_in(file).check(), files)
             options = FileOptions.described_by(description)
-            return open_files([file.get("name", file["path"]) for file in files], options, settings)
+            paths = [file.get("name", file["path"]) for file in files]
+            partitions = [dict(file.get("partition", ())) for file in files]
+            return open_files(
+                paths, options, settings, partitions, any("has_index" in file for file in files)
+            )
         case "result":
             folder = parse_path(description["path"])
             manifest = finished_manifest(folder) if is_result(folder) else None
@@ -52,8 +56,9 @@ def restore(description: dict[str, Any], spill_folder: AnyPath, settings: LoadSe
             return open_spilled(spilled("arrows"))
         case "columns":
             return Projection(inner(), dict(description["names"]))
-        case "cast":
-            return Cast(inner(), schema_from_bytes(base64.b64decode(description["schema"])))
+        case "cast" | "features":
+            view = Cast if description["kind"] == "cast" else FeatureCast
+            return view(inner(), schema_from_bytes(base64.b64decode(description["schema"])))
         case "range":
             return Selection(inner(), range(*description["range"]))
         case "rows":

@@ -27,6 +27,11 @@ def decoded(array: pa.Array) -> pa.Array:
 
 def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     """Exact, except that a float target may round."""
+    if types.is_dictionary(array.type) and is_view(array.type.value_type):
+        values = array.dictionary.cast(plain_type(array.type.value_type))
+        array = pa.DictionaryArray.from_arrays(array.indices, values, ordered=array.type.ordered)
+        if array.type == target:
+            return array
     array = decoded(array)
     if array.type == target:
         return array

@@ -16,7 +16,17 @@ from .buffers import from_numbers
 from .conform import conform
 from .encode import Encoded, Site, encode, interleave, keys_in_order
 from .facts import INPUT, PYTHON, TYPED
-from .kinds import CONTAINERS, DECIMAL, is_plain_number, kind_of, plain_type
+from .features import stored_field
+from .intake import must_convert, values_of
+from .kinds import (
+    CONTAINERS,
+    DECIMAL,
+    has_json,
+    is_plain_number,
+    kind_of,
+    plain_type,
+    without_view_dictionaries,
+)
 from .place import Place
 from .survey import survey
 
@@ -45,8 +55,16 @@ class ArrowColumn:
         return chunks[0] if chunks else pa.nulls(0)
 
     def encode(self, site: Site) -> Encoded:
-        array = self.array()
-        return Encoded(array, survey(array, self.field, self.origin, site.place, site.locate))
+        array, field, place = self.array(), self.field, site.place
+        if place.expected is not None and place.is_declared and must_convert(field, place.expected):
+            return encode(values_of(array, field, place), site)
+        if (
+            place.expected is not None
+            and has_json(place.expected.type)
+            and stored_field(place.expected).type == field.type
+        ):
+            field = place.expected  # A table that the function returned still has the input's `Json` column.
+        return Encoded(array, survey(array, field, self.origin, place, site.locate))
 
 
 @dataclass(frozen=True)
@@ -74,8 +92,12 @@ class PythonColumn:
             return self.original.encode(site)
         if not kept:
             return encode(self.values, site)
+        expected, field = site.place.expected, self.original.field
+        if expected is not None and site.place.is_declared and must_convert(field, expected):
+            pairs = zip(self.values, values_of(self.original.array(), field, site.place), strict=True)
+            return encode([old if new is KEEP else new for new, old in pairs], site)
         changed = [index for index, value in enumerate(self.values) if value is not KEEP]
-        old, field = self.original.array(), self.original.field
+        old = self.original.array()
         old = conform(old, plain_type(old.type), site.place).take(from_numbers(np.array(kept)))
         parts = [
             (kept, Encoded(old, survey(old, field, INPUT, site.place, site.among(kept).locate))),
@@ -104,6 +126,11 @@ def as_column(name: str, values: Any) -> OutputColumn:
         return arrow_column(values, TYPED)
     if type(values).__name__ in ("Series", "Index") and type(values).__module__.startswith("pandas"):
         return series_to_column(values)
+    if type(values).__name__ == "Series" and type(values).__module__.startswith("polars"):
+        data = values.to_arrow()
+        return arrow_column(
+            conform(data, without_view_dictionaries(pa.field("", data.type)).type, Place(name)), TYPED
+        )
     if tensors.is_torch_tensor(type(values)):
         values = tensors.torch_to_numpy(values)
     if isinstance(values, np.ndarray) and values.ndim:

@@ -1,6 +1,7 @@
 """Convert an Arrow array to a given type, or refuse: no field is dropped and no value is altered."""
 
 import reprlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .kinds import (
     ARRAY,
     CONTAINERS,
     IMAGE,
+    JSON,
     LIST,
     OTHER,
     STRUCT,
@@ -53,9 +55,9 @@ def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
         return _to_list(array if source_kind == LIST else _tensors_as_lists(array, place), target, place)
     if {source_kind, target_kind} <= {STRUCT, IMAGE}:
         return _to_struct(array, target, place)
-    if source_kind == OTHER and extension_name(array.type):
+    if source_kind in (JSON, OTHER) and extension_name(array.type):
         return conform(array.storage, target, place)
-    if target_kind == OTHER and extension_name(target):
+    if target_kind in (JSON, OTHER) and extension_name(target):
         return target.wrap_array(conform(array, target.storage_type, place))
     if source_kind in CONTAINERS or target_kind in CONTAINERS:
         raise _refusal(array, target, place)
@@ -63,6 +65,32 @@ def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
         return casts.cast(array, target)
     except casts.Inexact:
         raise _refusal(array, target, place) from None
+
+
+Leaf = Callable[[pa.Array, pa.DataType, pa.DataType], pa.Array | None]
+
+
+def rebuild(array: pa.Array, source: pa.DataType, target: pa.DataType, leaf: Leaf, place: Place) -> pa.Array:
+    """As `conform`, but `leaf` has the first say at every depth. `source` is the array's type, perhaps with tags."""
+    if (done := leaf(array, source, target)) is not None:
+        return done
+    valid = buffers.validity(array) if kind_of(source) in (LIST, STRUCT) else None
+    if kind_of(source) == kind_of(target) == LIST:
+        lengths, items = buffers.list_parts(array)
+        items = rebuild(items, item_field(source).type, item_field(target).type, leaf, place.item())
+        return buffers.make_list(target, lengths, items, valid)
+    if kind_of(source) == kind_of(target) == STRUCT:
+        found = {
+            field.name: (child, field.type) for field, child in zip(source, array.flatten(), strict=True)
+        }
+        children = [
+            rebuild(*found[field.name], field.type, leaf, place.child(field.name))
+            if field.name in found
+            else buffers.nulls(len(array), field.type)
+            for field in target
+        ]
+        return buffers.make_struct(target, len(array), children, valid)
+    return conform(array, target, place)
 
 
 def _tags_differ(source: pa.DataType, target: pa.DataType) -> bool:

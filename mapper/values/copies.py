@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from . import images, tensors
+from .json_values import StoredJson
 
 SMALL_ATOMS = frozenset({type(None), bool, int, float})
 _ATOMS = SMALL_ATOMS | {str, bytes}
@@ -14,18 +16,27 @@ _BOXED_BYTES = 40
 """Roughly what one small Python object costs, with the pointer to it."""
 
 
-def thaw(value: Any, format: str) -> Any:
-    """A decoded value as the user gets it: writable, and sharing nothing that can change."""
+def thaw(value: Any, format: str, remember: bool = False) -> Any:
+    """A decoded value as the user gets it: writable, and sharing nothing that can change.
+
+    With `remember`, `is_unchanged` and `snapshot` need not decode an image again.
+    """
     kind = type(value)
     if kind is list:
-        return value[:] if _ATOMS.issuperset(map(type, value)) else [thaw(item, format) for item in value]
+        is_flat = _ATOMS.issuperset(map(type, value))
+        return value[:] if is_flat else [thaw(item, format, remember) for item in value]
     if kind is dict:
-        return {key: thaw(item, format) for key, item in value.items()}
+        return {key: thaw(item, format, remember) for key, item in value.items()}
     if kind is tuple:
-        return tuple(thaw(item, format) for item in value)
+        return tuple(thaw(item, format, remember) for item in value)
+    if kind is StoredJson:
+        return value.decoded()
     if kind is images.StoredImage:
-        image = value.open()
-        return image if format == "python" else _pixels(np.array(image), format)
+        if format == "python":
+            return value.open(remember)
+        pixels = _pixels(np.array(value.open()), format)
+        value.handed_out = _looks(pixels) if remember else None
+        return pixels
     if format == "torch" and isinstance(value, np.ndarray | np.generic):
         return _to_torch(np.array(value)) if value.dtype.kind in "biufc" else value.tolist()
     return value.copy() if kind is np.ndarray else value
@@ -35,6 +46,17 @@ def _pixels(pixels: Any, format: str) -> Any:
     if format == "numpy":
         return pixels
     return _to_torch(np.atleast_3d(pixels)).permute(2, 0, 1)  # Channels first, as torch has them.
+
+
+def _looks(image: Any) -> object:
+    if images.is_image(type(image)):
+        return images.appearance(image)
+    pixels = tensors.torch_to_numpy(image) if tensors.is_torch_tensor(type(image)) else image
+    return type(pixels) is np.ndarray and (
+        pixels.dtype,
+        pixels.shape,
+        xxhash.xxh3_128_digest(pixels.tobytes()),
+    )
 
 
 def _to_torch(array: Any) -> Any:
@@ -58,10 +80,9 @@ def is_unchanged(original: Any, given: Any, format: str) -> bool:
         same_keys = type(given) is dict and list(given) == list(original)
         return same_keys and is_unchanged([*original.values()], [*given.values()], format)
     if kind is images.StoredImage:
-        again = thaw(original, format)
-        if format != "python":
-            return is_unchanged(np.asarray(again), given, format)
-        return images.is_image(type(given)) and images.appearance(again) == images.appearance(given)
+        return (original.handed_out or _looks(thaw(original, format))) == _looks(given)
+    if kind is StoredJson:
+        return bool(original.is_like(given))
     if isinstance(original, np.ndarray | np.generic):
         if format == "torch" and original.dtype.kind not in "biufc":
             return bool(original.tolist() == given)

@@ -15,12 +15,14 @@ from pyarrow import types
 
 from . import casts, tensors
 from .buffers import list_parts, numbers_of, validity
-from .images import StoredImage
+from .images import StoredImage, mode_of
+from .json_values import StoredJson
 from .kinds import (
     ARRAY,
     CONTAINERS,
     DURATION,
     IMAGE,
+    JSON,
     LIST,
     NAIVE,
     NUMBERS,
@@ -36,7 +38,7 @@ _NATIVE_KINDS = {"python": (), "numpy": (*NUMBERS, NAIVE, DURATION), "torch": NU
 
 def needs_thaw(type_: pa.DataType, format: str) -> bool:
     """Whether decoded values differ from what a user should get."""
-    return format != "python" or contains(type_, lambda one: kind_of(one) in (ARRAY, IMAGE))
+    return format != "python" or contains(type_, lambda one: kind_of(one) in (ARRAY, IMAGE, JSON))
 
 
 def is_immutable(type_: pa.DataType, format: str) -> bool:
@@ -51,7 +53,10 @@ def decode(array: pa.Array, type_: pa.DataType, format: str) -> list[Any]:
     if kind == ARRAY:
         return tensors.to_arrays(array, type_)
     if kind == IMAGE:
-        return [one and StoredImage(one.get("bytes"), one.get("path")) for one in array.to_pylist()]
+        mode = mode_of(type_)
+        return [one and StoredImage(one.get("bytes"), one.get("path"), mode) for one in array.to_pylist()]
+    if kind == JSON:
+        return [text if text is None else StoredJson(text) for text in array.to_pylist()]
     if kind in _NATIVE_KINDS[format]:
         array = casts.decoded(array)
         return _with_nones(list(numbers_of(array)), array)

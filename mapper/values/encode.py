@@ -25,8 +25,10 @@ from . import images, leaves, plain, tensors
 from .buffers import Lengths, TooLarge, from_numbers, make_list, make_struct, nulls
 from .conform import conform
 from .facts import PYTHON, TYPED, Bound, Facts, Form
-from .kinds import ARRAY, IMAGE, INT, LIST, MAX_SMALL_OFFSET, NULL, STRUCT, plain_type
-from .place import Locate, Place
+from .intake import converter_for
+from .json_values import StoredJson
+from .kinds import ARRAY, IMAGE, INT, JSON, JSON_VALUE, LIST, MAX_SMALL_OFFSET, NULL, STRUCT, plain_type
+from .place import Locate, Place, Unstorable
 from .resolve import check_width, resolve_type
 from .survey import locate_items, note_lengths, survey
 
@@ -58,6 +60,13 @@ def encode(values: Sequence[Any] | NDArray[Any], site: Site) -> Encoded:
     """Where `values` is itself a NumPy array, the result may share its memory."""
     if not len(values):
         return _encode_nones([], site)
+    if convert := converter_for(site.place):
+        try:
+            values = [
+                value if value is None or _is_missing(type(value)) else convert(value) for value in values
+            ]
+        except ValueError as error:
+            raise site.place.refuse(str(error).rstrip(".?")) from None
     if isinstance(values, np.ndarray):
         if values.ndim == 1 and values.dtype.kind in "biufMm":
             return _encode_numpy_scalars(values, site)
@@ -186,12 +195,24 @@ def _encode_lists(values: Sequence[Sequence[Any]], site: Site) -> Encoded:
     form = Form.of(LIST, PYTHON, pa.large_list(pa.null())) if is_large else Form(LIST, PYTHON)
     facts = Facts({form: site.locate(0)}, len(values), item=items.facts)
     note_lengths(facts, lengths, site.place)
-    return Encoded(make_list(type_, lengths, items.array), facts)
+    lists = make_list(type_, lengths, items.array)
+    if site.place.expected_kind == ARRAY and not site.place.is_declared:
+        facts.misfits = not _fit_arrays(lists, site.place)
+    return Encoded(lists, facts)
+
+
+def _fit_arrays(lists: pa.Array, place: Place) -> bool:
+    """Whether the array column that they overwrite holds these lists exactly."""
+    assert place.expected is not None
+    try:
+        return bool(conform(conform(lists, place.expected.type, place), lists.type, place).equals(lists))
+    except Unstorable:
+        return False
 
 
 def _encode_items(lists: Sequence[Sequence[Any]], lengths: Lengths, site: Site) -> Encoded:
     item_site = site.inner(site.place.item(), locate_items(lengths, site.locate))
-    if (ints := plain.int_items(lists, lengths)) is not None:
+    if not converter_for(item_site.place) and (ints := plain.int_items(lists, lengths)) is not None:
         return _leaf(ints, item_site)
     flat: list[Any] = functools.reduce(operator.iadd, lists, [])
     if site.place.expected is not None and types.is_map(site.place.expected.type):
@@ -285,7 +306,15 @@ def _encode_images(values: Sequence[images.StoredImage], site: Site) -> Encoded:
         for column, field in zip(columns, images.IMAGE_TYPE, strict=True)
     ]
     facts = Facts({Form(IMAGE, PYTHON): site.locate(0)}, len(values))
+    if (expected := site.place.expected) is not None and site.place.expected_kind == IMAGE:
+        mode = images.mode_of(expected.type)
+        facts.misfits = mode is not None and any(one.mode != mode for one in values)
     return Encoded(make_struct(images.IMAGE_TYPE, len(values), children), facts)
+
+
+def _encode_json(values: Sequence[StoredJson], site: Site) -> Encoded:
+    texts = _encode_strings([one.text for one in values], Site(Place(site.place.path), site.locate)).array
+    return Encoded(JSON_VALUE.wrap_array(texts), Facts({Form(JSON, PYTHON): site.locate(0)}, len(values)))
 
 
 def _after(convert: Callable[[Any], Any]) -> Encoder:
@@ -324,6 +353,7 @@ _ENCODERS: list[tuple[Any, Encoder]] = [
     (dict, _encode_dicts),
     (np.ndarray, _encode_arrays),
     (images.StoredImage, _encode_images),
+    (StoredJson, _encode_json),
     (datetime.datetime, _by_clock(leaves.datetimes)),
     (datetime.timedelta, _by_clock(leaves.durations)),
     (datetime.date, _built_by(lambda values: pa.array(values, pa.date32()))),
@@ -340,9 +370,13 @@ _encode_missing = _after(lambda _: None)
 _encode_array_subclass = _after(lambda value: value.tolist() if hasattr(value, "mask") else np.asarray(value))
 
 
+def _is_missing(kind: type) -> bool:
+    return kind.__name__ in ("NAType", "NaTType")  # pandas' spellings of None.
+
+
 @functools.lru_cache(maxsize=1024)
 def _encoder_for(kind: type) -> Encoder:
-    if kind.__name__ in ("NAType", "NaTType"):  # pandas' spellings of None.
+    if _is_missing(kind):
         return _encode_missing
     if issubclass(kind, np.ndarray) and kind is not np.ndarray:
         return _encode_array_subclass

@@ -10,15 +10,22 @@ from pyarrow import types
 ARRAY_TAG = b"mapper.array"
 SHAPED_TAG = b"mapper.shaped"
 IMAGE_TAG = b"mapper.image"
+MODE_TAG = b"mapper.mode"
+# These two types have no child, so their tags sit on their own field.
+JSON_TAG = b"mapper.json"
+LABELS_TAG = b"mapper.labels"
+
+JSON_VALUE = pa.opaque(pa.string(), "json", "mapper")
+"""What `tagged_fields` makes of a `Json` field, so that its type alone tells it from text. Never stored."""
 FIXED_TENSOR = "arrow.fixed_shape_tensor"
 VARIABLE_TENSOR = "arrow.variable_shape_tensor"
 MAX_SMALL_OFFSET = 2**31 - 1
 
 NULL, BOOL, INT, FLOAT, DECIMAL, STRING, BYTES = "null", "bool", "int", "float", "decimal", "string", "bytes"
 DATE, TIME, DURATION, NAIVE, AWARE = "date", "time", "duration", "naive datetime", "aware datetime"
-LIST, STRUCT, ARRAY, IMAGE, OTHER = "list", "struct", "array", "image", "other"
+LIST, STRUCT, ARRAY, IMAGE, JSON, OTHER = "list", "struct", "array", "image", "json", "other"
 NUMBERS = (BOOL, INT, FLOAT)
-CONTAINERS = (LIST, STRUCT, ARRAY, IMAGE, OTHER)
+CONTAINERS = (LIST, STRUCT, ARRAY, IMAGE, JSON, OTHER)
 
 _KINDS_OF_TYPES = {
     NULL: [pa.null()],
@@ -52,6 +59,8 @@ def kind_of(type_: pa.DataType) -> str:
         return IMAGE if IMAGE_TAG in tags else ARRAY if SHAPED_TAG in tags else STRUCT
     if kind == OTHER and extension_name(type_) in (FIXED_TENSOR, VARIABLE_TENSOR):
         return ARRAY
+    if kind == OTHER and type_ == JSON_VALUE:
+        return JSON
     if kind == OTHER and is_encoded(type_) and kind_of(type_.value_type) not in CONTAINERS:
         return kind_of(type_.value_type)
     return kind
@@ -103,12 +112,44 @@ def with_item(list_type: pa.DataType, item: pa.Field) -> pa.DataType:
     return pa.large_list(item) if is_large(list_type) else pa.list_(item)
 
 
+def inner_fields(type_: pa.DataType) -> list[pa.Field]:
+    """Of a list or a struct."""
+    return (
+        [type_.field(index) for index in range(type_.num_fields)] if kind_of(type_) in (LIST, STRUCT) else []
+    )
+
+
+def with_fields(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
+    """With each of its inner fields changed."""
+    old = inner_fields(field.type)
+    new = list(map(change, old))
+    if all(one.equals(other, check_metadata=True) for one, other in zip(old, new, strict=True)):
+        return field
+    return field.with_type(with_item(field.type, *new) if kind_of(field.type) == LIST else pa.struct(new))
+
+
 def contains(type_: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
     if test(type_):
         return True
     if extension_name(type_):
         return contains(type_.storage_type, test)
     return any(contains(type_.field(index).type, test) for index in range(type_.num_fields))
+
+
+def is_json_text(type_: pa.DataType) -> bool:
+    return extension_name(type_) == "arrow.json"
+
+
+def has_json(type_: pa.DataType) -> bool:
+    return contains(type_, lambda one: kind_of(one) == JSON)
+
+
+def without_view_dictionaries(field: pa.Field) -> pa.Field:
+    """Polars makes its categories so, and Arrow can do next to nothing with them."""
+    type_ = field.type
+    if types.is_dictionary(type_) and is_view(type_.value_type):
+        return field.with_type(pa.dictionary(type_.index_type, plain_type(type_.value_type), type_.ordered))
+    return with_fields(field, without_view_dictionaries) if type_.num_fields else field
 
 
 def has_media(type_: pa.DataType) -> bool:

@@ -20,6 +20,8 @@ from .kinds import (
     FLOAT,
     IMAGE,
     INT,
+    JSON,
+    JSON_VALUE,
     LIST,
     NAIVE,
     NULL,
@@ -93,8 +95,16 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
         return _resolve_list(facts, forms, place)
     if kind == STRUCT:
         return _resolve_struct(facts, forms, place)
+    if kind == JSON:
+        return JSON_VALUE
     if kind == IMAGE:
-        return expected if place.expected_kind == IMAGE else IMAGE_TYPE
+        if facts.misfits and (kept := [form for form in forms if form.origin == INPUT]):
+            raise Conflict(
+                f"column {place.path!r} is read in one image mode, which row {facts.forms[kept[0]]} keeps, but the "
+                "function returned an image of another.",
+                "Convert every image, or declare the column's mode with schema=.",
+            )
+        return expected if place.expected_kind == IMAGE and not facts.misfits else IMAGE_TYPE
     if expected is not None and _keeps_old_type(facts, forms, kind, expected):
         return expected
     return _widen(facts, forms, kind, place)
@@ -255,6 +265,14 @@ def _resolve_arrays(facts: Facts, forms: list[Form], place: Place) -> pa.DataTyp
         # Under the "numpy" format a list column is given as arrays, and some rows may be left as they are.
         if all(form.origin == INPUT for form in lists) and not facts.misfits and _nests(old, natural, rank):
             return old
+        is_kept = all(form.origin == INPUT or form.type == old for form in arrays)
+        if (
+            place.expected_kind == ARRAY
+            and is_kept
+            and all(form.origin == PYTHON for form in lists)
+            and not facts.misfits
+        ):
+            return old
         raise _conflict(facts, place, leader, lists[0])
     fits_old = place.expected_kind == ARRAY and not facts.misfits
     if fits_old and (not full or tensors.dtype_name_of(old) == name):
@@ -273,7 +291,7 @@ def _nests(list_type: pa.DataType, array_type: pa.DataType, rank: int) -> bool:
 def _describe(form: Form) -> str:
     if form.kind == ARRAY:
         return f"a {tensors.rank_of(form.type)}-D {tensors.dtype_name_of(form.type)} array"
-    return str(form.type) if form.field_bytes and form.kind != IMAGE else form.kind
+    return str(form.type) if form.field_bytes and form.kind not in (IMAGE, JSON) else form.kind
 
 
 def _conflict(facts: Facts, place: Place, first: Form, second: Form) -> Conflict:
@@ -285,6 +303,6 @@ def _clash(place: Place, *witnesses: tuple[str, int]) -> Conflict:
     return Conflict(
         f"column {place.path!r} has {first} at row {first_row} and {second} at row {second_row}, and no type "
         "holds both unchanged.",
-        "Make the function return one type, or declare one with schema=.",
+        "Make the function return one type, or declare one with schema=, such as mapper.Json().",
         (first_row, second_row),
     )

@@ -13,8 +13,10 @@ from .columns import OutputColumn
 from .conform import conform_columns
 from .encode import Site, checked_name
 from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form
+from .features import stored_field
+from .inherited import still_holds, without_false_labels
 from .kinds import NULL, STRUCT
-from .metadata import metadata_for, tagged_fields
+from .metadata import metadata_for, overrides, tagged_fields, with_declared
 from .place import Locate, Place, Unstorable
 from .resolve import Conflict, TooWide, check_width, outline, resolve
 
@@ -48,12 +50,16 @@ class SchemaRules:
         return tagged_fields(self.source)
 
     @cached_property
+    def declared_fields(self) -> dict[str, pa.Field]:
+        return tagged_fields(self.declared)
+
+    @cached_property
     def source_indices(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.source.names)}
 
     def place(self, name: str) -> Place:
-        if (index := self.declared.get_field_index(name)) >= 0:
-            return Place(name, self.declared.field(index), is_declared=True)
+        if name in self.declared_fields:
+            return Place(name, self.declared_fields[name], is_declared=True)
         return Place(name, self.source_fields.get(name))
 
     def schema(self, facts: Facts) -> pa.Schema:
@@ -72,24 +78,30 @@ class SchemaRules:
         names = (
             sorted(columns, key=lambda name: (columns[name].position, name)) if facts.forms else list(columns)
         )
-        fields = [
-            self._untagged(resolve(name, columns[name], self.place(name), facts.count)) for name in names
-        ]
+        fields = [self._field(name, columns[name], facts.count) for name in names]
         fields += [one for one in self.declared if one.name not in columns]
         intact = {
-            one.name: one.name
-            for one in fields
-            if one.name in self.source_fields and one.type == self.source_fields[one.name].type
+            one.name: one.name for one in fields if self._is_intact(one, columns.get(one.name, Facts()))
         }
-        metadata = {**(metadata_for(self.source, intact) or {}), **(self.declared.metadata or {})}
-        return pa.schema(fields, metadata or None)
+        return with_declared(pa.schema(fields, metadata_for(self.source, intact)), self.declared)
 
-    def _untagged(self, resolved: pa.Field) -> pa.Field:
+    def _field(self, name: str, facts: Facts, slots: int) -> pa.Field:
         """A column that is still what it was gets its own field back, without the tags added to read it."""
-        old = self.source_fields.get(resolved.name)
-        if old is not None and old.type.equals(resolved.type, check_metadata=True):
-            return resolved.with_type(self.source.field(self.source_indices[resolved.name]).type)
-        return resolved
+        if name in self.declared_fields:
+            return self.declared.field(name)
+        resolved = without_false_labels(resolve(name, facts, self.place(name), slots), facts)
+        old = self.source_fields.get(name)
+        if old is None or not old.type.equals(resolved.type, check_metadata=True):
+            return stored_field(resolved)
+        own = self.source.field(self.source_indices[name])
+        is_same = resolved.metadata == old.metadata
+        return own.with_nullable(resolved.nullable) if is_same else resolved.with_type(own.type)
+
+    def _is_intact(self, field_: pa.Field, facts: Facts) -> bool:
+        old, declared = self.source_fields.get(field_.name), self.declared_fields.get(field_.name)
+        if old is None or field_.type != self.source.field(self.source_indices[old.name]).type:
+            return False
+        return still_holds(old, facts) and not (declared is not None and overrides(declared, old))
 
 
 @dataclass(frozen=True)

@@ -21,17 +21,29 @@ import mapper
 from mapper.cli import main
 
 ERRORS = ["CorruptDataError", "InputError", "MapError", "OutputError", "SchemaError"]
-OTHER_NAMES = ["Config", "Dataset", "Failure", "MapperError", "Pool", "concat", "load", "load_splits"]
+OTHER_NAMES = [
+    "ClassLabel",
+    "Image",
+    "Json",
+    "Config",
+    "Dataset",
+    "Failure",
+    "MapperError",
+    "Pool",
+    "concat",
+    "load",
+    "load_splits",
+]
 MEMBERS = {
     "Pool": "close config filter flat_map map reduce resume submit",
     "Dataset": """
-        column_names failures iter path remove_columns rename_columns save schema select select_columns shard
-        shuffle to_arrow to_hf to_pandas to_parquet train_test_split with_format
+        cast_column column_names failures features iter path remove_columns rename_columns save schema select
+        select_columns shard shuffle to_arrow to_hf to_pandas to_parquet train_test_split with_format
     """,
 }
 MAP_DEFAULTS = {
     **dict.fromkeys(["format", "input_columns", "remove_columns", "fn_kwargs", "schema", "seed", "version"]),
-    **dict.fromkeys(["output", "timeout", "desc"]),
+    **dict.fromkeys(["output", "timeout", "desc", "setup", "depends_on"]),
     **dict.fromkeys(["batched", "with_indices", "with_rank"], False),
     "batch_size": "auto",
     "on_error": "raise",

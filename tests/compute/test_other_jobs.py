@@ -58,6 +58,7 @@ def test_filter_may_keep_nothing_and_refuses_what_is_no_verdict(mapped, pool):
         pool.filter(bool, TABLE, remove_columns="x")
 
 
+@pytest.mark.filterwarnings("ignore:the predicate returns nothing")
 def test_a_filter_and_a_map_of_one_function_are_different_jobs(pool):
     nothing = lambda row: None  # noqa: E731
     assert (

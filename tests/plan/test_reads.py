@@ -311,7 +311,7 @@ def test_a_resume_without_the_variable_loses_no_row(inline, monkeypatch):
     with pytest.raises(mapper.MapError) as caught:
         inline.map(lambda row: {"y": os.environ["STAGE"] * (1 // (1 - row["x"]))}, numbers(2))
     monkeypatch.delenv("STAGE")
-    with pytest.raises(mapper.OutputError, match="the variable STAGE has changed. Put that back"):
+    with pytest.raises(mapper.OutputError, match="the variable STAGE has changed"):
         inline.resume(caught.value.path)
 
 

@@ -38,6 +38,12 @@ def test_a_file_comes_through_a_map_unchanged(shardings, path):
         with pytest.raises(mapper.InputError, match="two columns named 'ints'"):
             mapper.load(path)
         return
+    if path.stem == "int96_from_spark":
+        # Spark's own arithmetic overflowed on its last value, of the year 290000.
+        with pytest.warns(UserWarning, match="outside the years 0 to 9999") as caught:
+            years = [one.year for one in mapper.load(path)[:4]["a"]]
+        assert (years, len(caught)) == ([2024, 2024, 9999, 2024], 1)
+        return
     expected, data = read_with_pyarrow(path), mapper.load(path)
     assert_same(data.to_arrow(), expected)
     assert repr(data).startswith(f"Dataset: {len(expected):,} row")

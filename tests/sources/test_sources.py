@@ -23,7 +23,7 @@ def write_files(folder, names):
 @pytest.mark.parametrize(
     "names",
     [
-        ["train.jsonl", "train_2.jsonl", "dev.jsonl", "notes.json"],
+        ["train.jsonl", "train_2.jsonl", "dev.jsonl", "notes.md"],
         [
             "data/train-00000-of-00002.jsonl",
             "data/train-00001-of-00002.jsonl",
@@ -56,7 +56,7 @@ def test_splits_may_be_named_by_hand(tmp_path):
     [
         (["a.jsonl", "b.csv"], "file_format="),
         (["a.jsonl", "more/b.jsonl"], "pattern"),
-        (["year=1/a.jsonl"], "partitioned"),
+        (["year=1/a.jsonl", "more/b.jsonl"], "both in partitions"),
     ],
 )
 def test_a_folder_that_could_mean_several_things_is_refused(tmp_path, names, words):

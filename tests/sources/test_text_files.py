@@ -191,7 +191,6 @@ def test_unusual_but_clear_files(load, name, content, rows):
         ("t.jsonl", '{"a": 1}\n\n{"a": tru}\n', "line 3: invalid JSON"),
         ("t.jsonl", '{"a": 1}\n{"a": "cut', "line 2: .*mid-record"),
         ("t.json", '[{"a": 1},\n{"a": 2}', "line 2: the array is never closed"),
-        ("t.jsonl", '{"a": "007"}\n\n{"a": 7}\n', "string at line 1 and int64 at line 3"),
         ("t.jsonl", '{"a": 1, "a": 2}', "line 1: the key 'a' appears twice"),
         ("t.jsonl", '{"a": 1}\n{"a": 1e999}', "line 2: 1e999 is too large"),
         ("t.jsonl", '{"a": 1}\n{"a": 100000000000000000000}', "line 2: .*64 bits"),

@@ -125,7 +125,10 @@ def test_a_module_imported_inside_the_function_sees_what_the_script_set(scripts)
 
 
 def test_a_module_imported_under_a_computed_name_counts(scripts):
-    source = "\n    import importlib\n    compare(lambda row: {'y': importlib.import_module(f'plugin{row[\"x\"]}').STEP})"
+    source = """
+    import importlib
+    compare(lambda row: {"y": importlib.import_module(f"plugin{row['x']}").STEP})
+    """
     for step in (1, 22):
         scripts.write("plugin1.py", f"STEP = {step}")
         assert compared(scripts, source) == [step]
@@ -184,7 +187,8 @@ def test_a_spacy_pipeline_is_found_again_under_another_hash_seed(scripts):
     source = """
         import mapper, spacy
         nlp = spacy.blank("en")
-        print(mapper.Pool(workers=1).map(lambda row: print("called") or {"y": len(nlp("It's so."))}, {"x": [0]})[0]["y"])
+        fn = lambda row: print("called") or {"y": len(nlp("It's so."))}
+        print(mapper.Pool(workers=1).map(fn, {"x": [0]})[0]["y"])
     """
     assert [scripts.run(source, env={"PYTHONHASHSEED": seed}).stdout for seed in "12"] == [
         "called\n4\n",
@@ -198,7 +202,7 @@ def test_a_saved_model_whose_weights_alone_are_replaced(scripts):
     source = """
         import os, mapper, torch
         from transformers import AutoModel, BertConfig, BertModel
-        config = BertConfig(vocab_size=5, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
+        config = BertConfig(vocab_size=5, hidden_size=4, num_hidden_layers=1, num_attention_heads=1)
         class Embed:
             def __init__(self):
                 self.model = AutoModel.from_pretrained("models/" + "tiny")

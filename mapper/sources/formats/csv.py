@@ -7,6 +7,9 @@ import pyarrow.compute as pc
 
 from ...values.buffers import make_batch
 from ...values.casts import Inexact
+from ...values.features import has_feature
+from ...values.metadata import tagged_fields
+from ..options import FileOptions
 from ..text.csv_heading import find_heading, stated_heading
 from ..text.csv_records import BadQuoting, Dialect
 from ..text.csv_rows import CsvRows
@@ -15,9 +18,13 @@ from ..text.file import StartOver, TextFile
 
 
 class CsvReader:
-    def __init__(self, file: TextFile, text_format: str, declared: pa.Schema, delimiter: str | None) -> None:
-        self._file = file
-        self._declared = declared
+    def __init__(self, file: TextFile, text_format: str, options: FileOptions) -> None:
+        self._file, delimiter = file, options.delimiter
+        # A feature takes a cell's text, once the file has been read.
+        tagged = tagged_fields(options.declared)
+        self._declared = pa.schema(
+            (one.name, pa.string()) if has_feature(tagged[one.name]) else one for one in options.declared
+        )
         self._guesses = delimiter is None
         self._may_be_raw = self._guesses or text_format == "tsv"
         self._dialect = Dialect(delimiter or ("\t" if text_format == "tsv" else ","))

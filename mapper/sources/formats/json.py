@@ -1,5 +1,6 @@
 """JSON Lines, a JSON array of objects, or objects one after another. Read a record at a time."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -12,15 +13,19 @@ import pyarrow as pa
 from ...errors import InputError
 from ...values.batches import conform_in_pieces
 from ...values.columns import columns_of
-from ...values.resolve import Conflict
+from ...values.metadata import features_of
+from ...values.resolve import Conflict, TooWide
 from ...values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
-from ..text.file import TextFile
+from ..options import FileOptions
+from ..text.file import StartOver, TextFile
+from ..text.mixed_kinds import Kinds, keep_as_json, warning_about
 
 CHUNK_CHARS = 1 << 20
 CHUNK_ROWS = 4096
 _SPACE = re.compile("[ \t\r\n\ufeff\x1a\x1e]*")
 _HUGE_EXPONENT = re.compile(r"[eE]\+?[0-9]{3}")
 _LOOKAHEAD_CHARS = 16
+_ROW_KEYS = ("data", "rows", "records", "examples", "instances", "samples", "items", "results")
 
 _Record = tuple[int, int, Any]
 """Its first line, its length and its value."""
@@ -106,10 +111,12 @@ class _Scanner:
 
 
 class JsonReader:
-    def __init__(self, file: TextFile, text_format: str, declared: pa.Schema, _delimiter: str | None) -> None:
+    def __init__(self, file: TextFile, text_format: str, options: FileOptions) -> None:
         self._file = file
+        self._declared = options.declared
+        self._json_paths = set(options.json_paths)
+        self._has_looked_for_more = False
         self._is_lines = text_format == "jsonl"
-        self._builder = TableBuilder(SchemaRules(declared=declared))
 
     def _records(self) -> Iterator[_Record]:
         scanner = _Scanner(self._file)
@@ -146,6 +153,13 @@ class JsonReader:
         ]
         if len(values) == len(tables) == 1:
             return [(line, length // len(tables[0]), row) for row in tables[0]]
+        keys = [key for key in _ROW_KEYS if tables and value.get(key) is tables[0]]
+        if keys and len(tables) == 1:
+            if keys != ["data"]:
+                self._file.warn(
+                    f"its rows are those under {keys[0]!r}. To read it as one row, pass file_format='jsonl'."
+                )
+            return [(line, length // len(tables[0]), row) for row in tables[0]]
         if tables or (values and all(isinstance(one, list | dict) for one in values)):
             raise self._file.error(
                 line,
@@ -155,6 +169,9 @@ class JsonReader:
         return [record]
 
     def drafts(self) -> Iterator[pa.RecordBatch]:
+        self._builder = TableBuilder(SchemaRules(declared=self._declared))
+        if undeclared := [path for path in self._json_paths if path[0] not in self._declared.names]:
+            self._file.warn(warning_about(undeclared))
         lines: list[int] = []
         rows: list[dict[str, Any]] = []
         held = 0
@@ -172,21 +189,39 @@ class JsonReader:
             yield from self._convert(lines, rows)
 
     def _convert(self, lines: list[int], rows: list[dict[str, Any]]) -> list[pa.RecordBatch]:
+        keep_as_json(rows, self._json_paths)
         try:
             columns, first_rows = columns_of(rows)
             return self._builder.add(Rows(columns, len(rows), lines.__getitem__, first_rows))
         except UnstorableRow as error:
+            self._start_over_if_mixed()
             raise self._file.error(
                 lines[error.index], _in_lines(str(error)).partition(" Make the function")[0]
             ) from None
         except Conflict as conflict:
+            if not isinstance(conflict, TooWide):
+                self._start_over_if_mixed()
             raise InputError(
                 f"{self._file.path}: {_in_lines(conflict.finding)} Make them agree in the file."
             ) from None
 
+    def _start_over_if_mixed(self) -> None:
+        """One more pass finds all such fields, however many there are."""
+        if not self._has_looked_for_more:
+            self._has_looked_for_more, kinds = True, Kinds()
+            with contextlib.suppress(RecursionError):
+                for _, _, value in self._records():
+                    kinds.see_value(value if isinstance(value, dict) else None)
+                if found := set(kinds.mixed(pa.struct(self._declared))) - self._json_paths:
+                    self._json_paths |= found
+                    raise StartOver
+
     def schema(self) -> pa.Schema:
         schema = self._builder.rules.schema(self._builder.facts)
-        return pa.schema([field for field in schema if field.name in self._builder.facts.fields])
+        return pa.schema(
+            [field for field in schema if field.name in self._builder.facts.fields],
+            schema.metadata if features_of(schema) else None,
+        )
 
     def finish(self, draft: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]:
         return conform_in_pieces(draft, schema)

@@ -4,12 +4,17 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ...fs.interface import Stamp
 from ...stored import stored
 from ...values.batches import size_of
+from ...values.buffers import list_parts, numbers_of
+from ...warning import warn
 from ..fragment import Fragment, InputFile, Reader
 
 MAGIC = b"PAR1"
@@ -17,6 +22,7 @@ BATCH_BYTES = 4 << 20
 MAX_BATCH_ROWS = 4096
 FIRST_BATCH_ROWS = 16
 FETCH_BYTES = 2 << 20
+_YEAR_0, _YEAR_10000 = np.array(["0000", "10000"], "datetime64[us]").view(np.int64)
 
 
 @stored
@@ -25,8 +31,10 @@ class ParquetFile(InputFile):
     batch_rows: int
     columns: tuple[str, ...] | None = None
 
+    int96_unit: ClassVar[str] = "ns"
+
     def open(self) -> Reader:
-        return _ParquetReader(self.stamp, self.batch_rows, self.columns)
+        return _ParquetReader(self.stamp, self.batch_rows, self.columns, self.int96_unit)
 
     def pruned(self, names: Sequence[str]) -> Fragment:
         # To Arrow's reader a dot means a field of a struct.
@@ -34,8 +42,17 @@ class ParquetFile(InputFile):
         return dataclasses.replace(self, columns=tuple(names)) if can_prune else self
 
 
+@stored
+class MicrosecondParquetFile(ParquetFile):
+    """Has INT96 times outside 1677 to 2262, which Arrow's nanoseconds would wrap around without a word."""
+
+    int96_unit = "us"
+
+
 class _ParquetReader(Reader):
-    def __init__(self, stamp: Stamp, batch_rows: int, columns: tuple[str, ...] | None) -> None:
+    def __init__(
+        self, stamp: Stamp, batch_rows: int, columns: tuple[str, ...] | None, int96_unit: str
+    ) -> None:
         import pyarrow.parquet as pq
 
         super().__init__(stamp.path, stamp.check)
@@ -45,6 +62,7 @@ class _ParquetReader(Reader):
             # Without a buffer, all of a row group's column is fetched at once.
             buffer_size=0 if self.mapped else FETCH_BYTES,
             pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
         )
         self.groups = [self.file.metadata.row_group(index) for index in range(self.file.num_row_groups)]
@@ -60,10 +78,47 @@ class _ParquetReader(Reader):
 
 
 def inspect(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
-    reader = _ParquetReader(stamp, FIRST_BATCH_ROWS, None)
+    kind, reader = ParquetFile, _ParquetReader(stamp, FIRST_BATCH_ROWS, None, "ns")
+    if _overflows_nanoseconds(stamp, reader):
+        kind, reader = MicrosecondParquetFile, _ParquetReader(stamp, FIRST_BATCH_ROWS, None, "us")
     rows, size = reader.seek_rows[-1], sum(group.total_byte_size for group in reader.groups)
     # The stated size counts a repeated value once, however often it will be spelt out in memory.
     if (first := next(reader.batches(0), None)) is not None:
         size = max(size, rows * (size_of(first) - size_of(first[:0])) // max(first.num_rows, 1))
     batch_rows = min(MAX_BATCH_ROWS, 1 + BATCH_BYTES * rows // max(size, 1))
-    return reader.file.schema_arrow, ParquetFile(stamp, rows, size, batch_rows)
+    return reader.file.schema_arrow, kind(stamp, rows, size, batch_rows)
+
+
+def _overflows_nanoseconds(stamp: Stamp, reader: _ParquetReader) -> bool:
+    """INT96 has no statistics, so such columns are read, in both units."""
+    leaves = map(reader.file.schema.column, range(reader.file.metadata.num_columns))
+    if not (paths := tuple(leaf.path for leaf in leaves if leaf.physical_type == "INT96")):
+        return False
+    overflows = has_nanoseconds = has_doubtful = False
+    fine, coarse = (_ParquetReader(stamp, 1 << 16, paths, unit).all_batches() for unit in ("ns", "us"))
+    for batches in zip(fine, coarse, strict=True):
+        for nanoseconds, microseconds in zip(*(_times_in(batch.columns) for batch in batches), strict=True):
+            is_sure = (microseconds >= _YEAR_0) & (microseconds < _YEAR_10000)
+            overflows |= bool((np.abs(microseconds) > 2**63 // 1000).any())
+            has_doubtful |= not is_sure.all()
+            has_nanoseconds |= bool((nanoseconds != microseconds * 1000)[is_sure].any())  # Both wrap alike.
+    if has_doubtful:
+        warn(
+            f"{stamp.path} has INT96 times outside the years 0 to 9999, where Spark and Arrow may read "
+            "different values. Have its writer store them as TIMESTAMP_MICROS."
+        )
+    if overflows and has_nanoseconds:
+        warn(
+            f"{stamp.path} has times outside the years 1677 to 2262, so its nanoseconds are cut to microseconds."
+        )
+    return overflows
+
+
+def _times_in(arrays: Sequence[pa.Array]) -> Iterator[NDArray[np.int64]]:
+    for array in arrays:
+        if pa.types.is_timestamp(array.type):
+            yield numbers_of(array.drop_null()).view(np.int64)
+        elif array.type.num_fields:
+            yield from _times_in(
+                array.flatten() if pa.types.is_struct(array.type) else [list_parts(array)[1]]
+            )

@@ -11,8 +11,14 @@ from ...errors import MissingColumnError, SchemaError, suggest
 from ...stored import stored
 from ...values.batches import conform_in_pieces
 from ...values.buffers import make_batch
+from ...values.columns import arrow_column
+from ...values.encode import Site
+from ...values.facts import INPUT
+from ...values.intake import must_convert
 from ...values.kinds import schema_to_bytes
-from ...values.metadata import metadata_for
+from ...values.metadata import features_of, metadata_for, overrides, tagged_fields, with_declared
+from ...values.place import Place
+from ...values.portable import from_portable, original_schema
 from ..source import Indices, Source
 from .view import View
 
@@ -83,9 +89,12 @@ class Cast(_ColumnView):
 
     def _convert(self, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
         try:
-            return conform_in_pieces(batch, self.schema)
+            return conform_in_pieces(self._prepared(batch), self.schema)
         except SchemaError as error:
             raise SchemaError(f"in {next(iter(self.paths()), 'the table')}, {error}") from None
+
+    def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch
 
     def pruned(self, names: Sequence[str]) -> Source:
         view = self._over(self.inner.pruned([name for name in names if name in self.inner.schema.names]))
@@ -95,6 +104,37 @@ class Cast(_ColumnView):
     def describe(self) -> dict[str, Any]:
         schema = base64.b64encode(schema_to_bytes(self.schema)).decode()
         return {"kind": "cast", "schema": schema, "of": self.inner.describe()}
+
+
+@stored
+class FeatureCast(Cast):
+    """Some columns gain a feature, which takes values of other types: names, paths or text."""
+
+    def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        old = tagged_fields(self.inner.schema)
+        for name, field in tagged_fields(self.schema).items():
+            if must_convert(old[name], field):
+                site = Site(Place(name, field, is_declared=True), int)
+                encoded = arrow_column(batch[name], INPUT, old[name]).encode(site)
+                batch = batch.set_column(batch.schema.get_field_index(name), name, encoded.array)
+        return batch
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "kind": "features"}
+
+
+@stored
+class Restored(Cast):
+    """The types that `to_parquet` had to give up."""
+
+    def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return make_batch(
+            self.schema, batch.num_rows, [from_portable(batch[one.name], one) for one in self.schema]
+        )
+
+
+def restored(source: Source) -> Source:
+    return source if (schema := original_schema(source.schema)) is None else Restored(source, schema)
 
 
 def cast(source: Source, schema: pa.Schema) -> Source:
@@ -129,11 +169,20 @@ class Described(_ColumnView):
         return self._originals
 
 
-def declare(source: Source, declared: pa.Schema) -> Source:
+def declare(source: Source, declared: pa.Schema, ends_features: bool = False) -> Source:
     """The source with the declared types for those of its columns that have one."""
-    types = {field.name: field for field in declared}
-    fields = [types.get(field.name, field) for field in source.schema]
+    if not len(declared):
+        return source
+    old, new = tagged_fields(source.schema), tagged_fields(declared)
+    fields = [declared.field(one.name) if one.name in new else one for one in source.schema]
     intact = {
-        old.name: old.name for old, new in zip(source.schema, fields, strict=True) if old.type == new.type
+        one.name: one.name
+        for one, field in zip(source.schema, fields, strict=True)
+        if one.type == field.type
+        and not (one.name in new and (ends_features or overrides(new[one.name], old[one.name])))
     }
-    return cast(source, pa.schema(fields, metadata_for(source.schema, intact)))
+    schema = pa.schema(fields, metadata_for(source.schema, intact))
+    if features_of(declared):
+        schema = with_declared(schema, declared)
+    gains_feature = any(must_convert(old[name], new[name]) for name in old.keys() & new.keys())
+    return FeatureCast(source, schema) if gains_feature else cast(source, schema)

@@ -13,6 +13,8 @@ from ...errors import SchemaError
 from ...fs.interface import AnyPath
 from ...stored import stored
 from ...values.facts import TYPED, Facts
+from ...values.features import ClassLabel, features_in, stored_field
+from ...values.inherited import still_holds, without_false_labels
 from ...values.kinds import same_type
 from ...values.metadata import features_of, metadata_for, tagged_fields, with_features
 from ...values.place import Place
@@ -110,38 +112,50 @@ def _common_schema(sources: Sequence[Source]) -> pa.Schema:
     for source in sources:
         for field in source.schema:
             by_name.setdefault(field.name, []).append(field)
-    fields = []
+    fields, mislabelled = [], set()
+    tagged = [tagged_fields(source.schema) for source in sources]
     for name, found in by_name.items():
         typed = [field for field in found if not pa.types.is_null(field.type)] or found
         field = typed[0]
         if not all(same_type(one.type, field.type) for one in typed):
-            field = pa.field(name, _widened_type(name, sources))
+            field = stored_field(pa.field(name, _widened_type(name, sources)))
+        as_read = [one[name] for one in tagged if name in one and not pa.types.is_null(one[name].type)]
+        if (facts := _facts_against_labels(as_read, sources)) is not None:
+            field = without_false_labels(field, facts)
+            mislabelled.add(name)
         is_required = len(typed) == len(sources) and not any(one.nullable for one in typed)
         fields.append(field.with_nullable(not is_required))
     schema = pa.schema(fields)
     intact = {one.name: one.name for one in first if one.type == schema.field(one.name).type}
-    return with_features(
-        schema.with_metadata(metadata_for(first, intact) or {}), _common_features(sources, schema)
-    )
+    features = {
+        name: feature
+        for source in reversed(sources)
+        for name, feature in features_of(source.schema).items()
+        if name in source.schema.names and source.schema.field(name).type == schema.field(name).type
+    }
+    kept = {name: features[name] for name in schema.names if name in features and name not in mislabelled}
+    return with_features(schema.with_metadata(metadata_for(first, intact) or {}), kept)
 
 
-def _common_features(sources: Sequence[Source], schema: pa.Schema) -> dict[str, Any]:
-    features: dict[str, Any] = {}
-    for source in sources:
-        for name, feature in features_of(source.schema).items():
-            if name in source.schema.names and source.schema.field(name).type == schema.field(name).type:
-                known = features.setdefault(name, feature)
-                if known != feature and "ClassLabel" in str(known) and "ClassLabel" in str(feature):
-                    raise SchemaError(
-                        f"column {name!r} has different class names in different datasets, so its numbers "
-                        "would mean different things. Map the labels to their names first."
-                    )
-    return features
+def _facts_against_labels(fields: list[pa.Field], sources: Sequence[Source]) -> Facts | None:
+    """Where class labels meet plain numbers that are none of theirs."""
+    labels = {
+        tuple(one for one in features_in(field) if isinstance(one, ClassLabel)): field for field in fields
+    }
+    named = [field for found, field in labels.items() if found]
+    if len(named) > 1:
+        raise SchemaError(
+            f"column {named[0].name!r} has different class names in different datasets, so its numbers "
+            "would mean different things. Map the labels to their names first."
+        )
+    if not named or len(labels) == 1:
+        return None
+    return None if still_holds(named[0], facts := _facts_of(named[0].name, sources)) else facts
 
 
-def _widened_type(name: str, sources: Sequence[Source]) -> pa.DataType:
+def _facts_of(name: str, sources: Sequence[Source]) -> Facts:
     facts, place = Facts(), Place(name)
-    starts = [0, *itertools.accumulate(source.rows for source in sources)]
+    starts = itertools.accumulate((source.rows for source in sources), initial=0)
     for source, row in zip(sources, starts, strict=False):
         if (field := tagged_fields(source.schema).get(name)) is None:
             continue
@@ -149,9 +163,14 @@ def _widened_type(name: str, sources: Sequence[Source]) -> pa.DataType:
         for batch in source.pruned([name]).batches(0, source.rows):
             facts = facts.merge(survey(batch[name], field, TYPED, place, row.__add__))
             row += batch.num_rows
+    return facts
+
+
+def _widened_type(name: str, sources: Sequence[Source]) -> pa.DataType:
     try:
-        return resolve_type(facts, place)
+        return resolve_type(_facts_of(name, sources), Place(name))
     except Conflict as conflict:
+        starts = [0, *itertools.accumulate(source.rows for source in sources)]
         numbers = [bisect.bisect_right(starts, row) - 1 for row in conflict.rows]
         names = [next(iter(sources[number].paths()), f"dataset {number}") for number in numbers]
         raise SchemaError(

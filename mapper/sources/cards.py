@@ -1,0 +1,50 @@
+"""The configs in a dataset card: the YAML at the top of a README.md, as the Hugging Face Hub has it."""
+
+import re
+from typing import Any, NamedTuple
+
+from ..fs.interface import AnyPath
+from ..warning import warn
+
+_FRONT_MATTER = re.compile(r"\s*---\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+
+
+class CardConfig(NamedTuple):
+    name: str
+    is_default: bool
+    patterns: dict[str, list[str]]
+    """By split, from the card's folder."""
+
+
+def configs_in(folder: AnyPath) -> list[CardConfig]:
+    """Those that list their files."""
+    card = folder / "README.md"
+    found = _FRONT_MATTER.match(card.read_bytes().decode("utf-8-sig", "replace")) if card.exists() else None
+    if not found or "configs" not in found[1]:
+        return []
+    import yaml
+
+    try:
+        listed = yaml.safe_load(found[1]).get("configs") or []
+        return [_config(one, len(listed)) for one in listed if one.get("data_files")]
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+        warn(f"the configs in {card} cannot be read ({error}), so all the folder's data files are taken.")
+        return []
+
+
+def _config(entry: dict[str, Any], count: int) -> CardConfig:
+    patterns: dict[str, list[str]] = {}
+    for one in _as_list(entry["data_files"]):
+        split, paths = ("train", one) if isinstance(one, str) else (str(one["split"]), one["path"])
+        for path in _as_list(paths):
+            if (pattern := "/".join(filter(None, (entry.get("data_dir"), path)))).startswith(
+                "/"
+            ) or ".." in pattern.split("/"):
+                raise ValueError(f"{pattern!r} leads out of the folder")
+            patterns.setdefault(split, []).append(pattern.removeprefix("./"))
+    name = str(entry.get("config_name", "default"))
+    return CardConfig(name, bool(entry.get("default")) or name == "default" or count == 1, patterns)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
