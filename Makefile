@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu to the environment.
 TORCH ?= torch==2.13.0
 
-.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-files bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -48,6 +48,9 @@ $(PEERS)/.installed: benchmarks/peers.txt pyproject.toml | $(PEERS)/bin/python
 
 bench-reading: $(VENV)/.installed-dev bytecode ## Opening, scanning and random rows beside `datasets`
 	$(BIN)/python -m benchmarks.reading $(ARGS)
+
+bench-files: $(VENV)/.installed bytecode ## Recording and checking the files that a function reads
+	$(BIN)/python -m benchmarks.files $(ARGS)
 
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)

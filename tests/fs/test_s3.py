@@ -146,15 +146,15 @@ def test_a_shuffle_fetches_a_result_a_few_times_and_not_for_every_row(s3, bucket
     assert sum(size for _, size in s3.take_log()) < 10 * 200 * 20_000
 
 
+@pytest.mark.filterwarnings(r"ignore:left out \S+\.hidden\.arrow")
 def test_folders_splits_and_patterns_mean_what_they_do_on_a_disk(s3, bucket, tmp_path):
     names = [
         "d/train/a-10.arrow",
         "d/train/a-2.arrow",
         "d/test/a.arrow",
         "d/test/.hidden.arrow",
-        "d/_SUCCESS",
     ]
-    files = {name: as_bytes(pa.table({"name": [name]})) for name in names}
+    files = {name: as_bytes(pa.table({"name": [name]})) for name in names} | {"d/_SUCCESS": b""}
     s3.put(bucket, files)
     for name, data in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -318,3 +318,43 @@ def test_mistakes_get_a_clear_error_without_credentials(make_pool, s3, bucket, m
     refusal(mapper.OutputError, "ACCESS_DENIED.*credentials", output=f"s3://{bucket}/out")
     assert (main(["status", f"s3://{bucket}/out"]), s3.objects(bucket)) == (1, before)
     assert not os.path.exists("s3:")
+
+
+def test_partitions_and_a_delta_table_in_a_bucket(s3, bucket, tmp_path, monkeypatch):
+    import deltalake
+
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    table = tmp_path / "table"
+    deltalake.write_deltalake(table, pa.table({"n": [1, 2, 3], "lang": ["de"] * 3}), partition_by=["lang"])
+    deltalake.DeltaTable(table).delete("n = 2")
+    files = {
+        str(path.relative_to(tmp_path)): path.read_bytes() for path in table.rglob("*") if path.is_file()
+    }
+    s3.put(bucket, files | {"parts/year=2024/a.arrow": as_bytes(pa.table({"n": [1]}))})
+    assert list(mapper.load(f"s3://{bucket}/parts")) == [{"n": 1, "year": 2024}]
+    assert mapper.load(f"s3://{bucket}/table")[:] == {"n": [1, 3], "lang": ["de", "de"]}
+
+
+def test_a_result_in_a_bucket_is_checked_against_the_files_that_it_read(pool, s3, bucket, tmp_path, calls):
+    paths = [tmp_path / f"{x}.txt" for x in range(100)]
+    for path in paths:
+        path.write_text("old")
+    s3.put(bucket, {"prompt.txt": b"old"})
+
+    def run(**options):
+        def read(row):
+            calls.add(row["x"])
+            return {"text": (tmp_path / f"{row['x']}.txt").read_text()}
+
+        address = f"s3://{bucket}"
+        return pool.map(read, TABLE, output=f"{address}/out", depends_on=f"{address}/prompt.txt", **options)
+
+    assert run()["text"] == run()["text"] == ["old"] * 100
+    assert len(calls.take()) == 100
+    paths[7].write_text("newer")
+    with pytest.raises(mapper.OutputError, match=r"7\.txt has changed"):
+        run()
+    assert run(if_changed="restart")[7]["text"] == "newer"
+    s3.put(bucket, {"prompt.txt": b"newer"})
+    with pytest.raises(mapper.OutputError, match=r"prompt\.txt has changed"):
+        run()
