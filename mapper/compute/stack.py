@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from mapper_workers.shipping.origins import OWN_PACKAGES, is_users_module, metadata_folders
 
+from . import compiled_readers
+
 _CALLERS = ("mapper_workers.", "mapper.compute.", "mapper.coordinator.")
 _MEDIA_READERS = ("mapper.values.images", "mapper.values.embedding")
 _CODE_READERS = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "linecache", "tokenize")
@@ -37,6 +39,8 @@ def _party_of(module_name: str) -> Party:
     top_name, module = module_name.partition(".")[0], sys.modules.get(module_name)
     if module_name.startswith(_CODE_READERS):
         return Party.CODE_READER
+    if module_name == compiled_readers.__name__:
+        return Party.PYTHON  # It stands between the function and a library.
     if top_name in OWN_PACKAGES:
         is_caller = module_name.startswith(_CALLERS)
         return (
@@ -66,5 +70,7 @@ def opener_at(frame: FrameType | None) -> Opener | None:
             return Opener(party, party)
         if nearest is None and party is not Party.PYTHON:
             nearest = party
+        if frame.f_back is None and nearest is None:
+            return Opener(party, party)  # A thread that was handed a plain call, as by `asyncio.to_thread`.
         frame = frame.f_back
     return Opener(nearest, nearest) if nearest is Party.LIBRARY else None

@@ -16,14 +16,18 @@ from mapper_workers.shipping.origins import is_users_file
 
 from ..fs.marks import ABSENT, Likeness, Mark, likeness, listing_of, mark_of
 from ..results.reads import Reads
+from .compiled_readers import CompiledReaders
 from .relevance import CODE_SUFFIXES, MODEL_DESCRIPTIONS, is_irrelevant, model_files
 from .stack import Party, opener_at
 
 MAX_KEPT_FILES_A_SITE = 256
+_FOR_THE_USER = (Party.USER, Party.PYTHON)
 _WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 _watchers: list["Watcher"] = []
+_opening = threading.Lock()
 _thread = threading.local()
+_compiled_readers = CompiledReaders(lambda *event: _tell(Watcher._open, *event))
 
 
 class _Files:
@@ -59,14 +63,21 @@ class Watcher:
         self._working_folder = os.getcwd()
         self._environment = dict(os.environ)
         self._listed: set[str] = set()
+        self._inherited: dict[object, int] = {}
         self._at_start = self._files = _Files()
         self._kept: dict[object, dict[object, Mark]] = {}
         """By site, what a function may have kept in memory: it then decides later rows without being opened."""
         _install()
-        _watchers.append(self)
+        with _opening:
+            if not _watchers:
+                _compiled_readers.turn_on()
+            _watchers.append(self)
 
     def close(self) -> None:
-        _watchers.remove(self)
+        with _opening:
+            _watchers.remove(self)
+            if not _watchers:
+                _compiled_readers.turn_off()
 
     def begin_task(self, cell: memoryview) -> None:
         self.cell, self._files = cell, _Files()
@@ -146,7 +157,7 @@ class Watcher:
                 self._read_or_write(os.path.join(os.fsdecode(folder or ""), word))
 
     def _list(self, frame: FrameType, folder: Any) -> None:
-        if not isinstance(folder, int) and (opener := opener_at(frame)) and opener.party is Party.USER:
+        if not isinstance(folder, int) and (opener := opener_at(frame)) and opener.party in _FOR_THE_USER:
             path, absolute = self._paths(folder or ".")
             if (key := (path,)) not in self._files.read and not is_irrelevant(absolute + "/"):
                 self._files.opens[opener.site] += 1

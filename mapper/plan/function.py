@@ -104,8 +104,8 @@ class Function:
             )
         if shipment and shipment.left_behind and self._needs_workers:
             warn(
-                f"the script sets {', '.join(shipment.left_behind)}, which cannot be sent to a worker. "
-                "Set it in a function that you pass as setup=."
+                f"what the script sets with {', '.join(shipment.left_behind)} does not reach the workers. "
+                "If the function needs it, set it in a function that you pass as setup=."
             )
         return shipment
 

@@ -19,6 +19,7 @@ from .kinds import (
     is_large,
     is_list_view,
     is_plain_number,
+    is_view,
     item_field,
     kind_of,
     plain_type,
@@ -108,6 +109,8 @@ def _portable(field: pa.Field, is_plainer: bool) -> pa.Field:
         scale = max(type_.scale, 0)
         digits = max(type_.precision - type_.scale, 0) + scale
         return field.with_type(pa.decimal128(digits, scale) if digits <= MAX_DECIMAL_DIGITS else pa.string())
+    elif is_view(type_):
+        return field.with_type(plain_type(type_))
     elif types.is_date64(type_):
         return field.with_type(pa.date32())
     elif types.is_timestamp(type_) and (type_.tz or "").startswith(("+", "-")):

@@ -10,6 +10,7 @@ import subprocess
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +216,11 @@ def in_thread(_):
     return found[0]
 
 
+def in_plain_thread(name):
+    with ThreadPoolExecutor(1) as threads:
+        return threads.submit(Path(name[::-1]).read_text).result()
+
+
 TABLES = Path("tables")
 WAYS = {
     "literal": (lambda _: read_table("tables/lookup.parquet"), None, write_table),
@@ -230,6 +236,7 @@ WAYS = {
         functools.partial(write, "notes"),
     ),
     "thread": (in_thread, None, functools.partial(write, "notes")),
+    "thread with no code of the user's": (in_plain_thread, "seton", functools.partial(write, "notes")),
     "absent": (optional, None, lambda text: text == "old" or write("override", text)),
     "listing": (lambda name: min(os.listdir(name[::-1])), "seman", lambda text: write(f"names/{text}", "")),
 }
@@ -248,6 +255,54 @@ def test_each_way_of_reading_a_file_counts(inline, calls, way):
         for _ in range(2):
             assert inline.map(fn, numbers(1), fn_kwargs={"argument": argument})["y"] == [text]
         assert calls.take() == [0]
+
+
+COMPILED = {
+    # How a library writes `n` items to `path`, and how it counts them.
+    "soundfile": ("soundfile.write(path, [0.0] * n, 8000, format='WAV')", "len(soundfile.read(path)[0])"),
+    "pyarrow.parquet": (
+        "pyarrow.parquet.write_table(pyarrow.table({'v': range(n)}), path)",
+        "len(pyarrow.parquet.read_table(path))",
+    ),
+    "safetensors.numpy": (
+        "safetensors.numpy.save_file({'v': np.ones(n)}, path)",
+        "len(safetensors.numpy.load_file(filename=path)['v'])",
+    ),
+    "polars": ("polars.DataFrame({'v': range(n)}).write_csv(path)", "len(polars.read_csv(path))"),
+    "cv2": ("cv2.imwrite(path, np.ones((n, 1), 'u1'))", "len(cv2.imread(path))"),
+    "h5py": ("h5py.File(path, 'w').create_dataset('v', n).file.close()", "len(h5py.File(path)['v'])"),
+    "av": ("Image.new('L', (n, 1)).save(path)", "next(av.open(path).decode()).width"),
+}
+
+
+@pytest.mark.parametrize(
+    "library",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name != "soundfile")) for name in COMPILED],
+)
+def test_a_path_from_a_row_that_compiled_code_opens(scripts, library):
+    store, count = COMPILED[library]
+    source = f"""
+    import importlib, os, mapper, numpy as np, {library}
+    from PIL import Image
+    top = "{library.partition(".")[0]}"
+    def store(path, n):
+        {store}
+    def fn(row):
+        store(f"copy{{os.getpid()}}.png", 1)
+        path = row["name"] + ".png"
+        return {{"n": {count}}}
+    def late(row):
+        path, module = row["name"] + ".png", importlib.import_module("{library[::-1]}"[::-1])
+        return {{"n": eval("{count}", {{top: __import__(top), "path": path}})}}
+    for workers, one in ((0, fn), (1, fn), (1, late)):
+        pool, seen = mapper.Pool(workers=workers, progress=False), []
+        for n in (1, 1, 2):
+            if n not in [found["n"][0] for found in seen]:
+                store(f"a{{workers}}.png", n)
+            seen.append(pool.map(one, {{"name": [f"a{{workers}}"]}}))
+        print([found["n"][0] for found in seen], seen[0].path == seen[1].path)
+    """
+    assert scripts.run(source).stdout.splitlines() == ["[1, 1, 2] True"] * 3
 
 
 def test_what_decides_nothing_costs_no_call(inline, calls, monkeypatch):

@@ -289,18 +289,62 @@ def test_the_function_may_start_a_pool_of_its_own_on_a_helper_of_the_script(scri
 
 def test_state_that_is_not_carried_points_to_setup(scripts):
     source = """
-    import codecs
+    import codecs, mimetypes, numpy as np, csv
     def register():
         codecs.register(lambda name: codecs.lookup("utf-8") if name == "mine" else None)
+        mimetypes.add_type("text/mine", ".mine")
     register()
+    np.set_printoptions(precision=3)
+    csv.register_dialect("unused")
     fn = lambda row: {"y": len("é".encode("mine"))}
-    try:
-        pool.map(fn, {"x": [1]})
-    except mapper.MapError as error:
-        print(json.dumps(["setup=" in str(error), True]))
-    compare(fn, setup=register)
+    guess = lambda row: {"y": mimetypes.guess_type("a.mine")[0] + np.str_("")}
+    ways = (fn, mapper.MapError, "LookupError"), (guess, UserWarning, "with mimetypes.add_type() does")
+    for one, kind, words in ways:
+        try:
+            pool.map(one, {"x": [1]})
+        except kind as error:
+            print(json.dumps([words in str(error) and "setup=" in str(error), True]))
+        compare(one, setup=register)
     """
-    assert compared(scripts, source) == [True, 2]
+    assert compared(scripts, source) == [True, 2, True, "text/mine"]
+
+
+def test_limits_image_plugins_and_warnings_that_are_errors(scripts):
+    source = """
+    import io
+    from PIL import Image, ImageFile
+    class Dot(ImageFile.ImageFile):
+        format = "DOT"
+        def _open(self):
+            self._mode, self._size = "L", (1, 1)
+    Image.new("L", (4, 4)).save(png := io.BytesIO(), "PNG")
+    def fn(row, files=(b"DOT", png.getvalue())):
+        def width(data):
+            try:
+                return Image.open(io.BytesIO(data)).width
+            except (OSError, Warning):
+                return 0
+        return {"y": list(map(width, files))}
+    Image.MAX_IMAGE_PIXELS = 10
+    compare(fn)
+    Image.register_open("DOT", Dot, lambda head: head == b"DOT")
+    compare(fn)
+    warnings.simplefilter("error", Image.DecompressionBombWarning)
+    compare(fn)
+
+    def deep(depth):
+        return depth and deep(depth - 1) + 1
+    def quiet(row):
+        warnings.warn("passed over")
+        return {"y": [deep(2000), len(str(10**5000))]}
+    path = pool.map(fn, {"x": [1]}).path
+    sys.setrecursionlimit(5000)
+    sys.set_int_max_str_digits(0)
+    warnings.filterwarnings("ignore", "passed")
+    compare(quiet)
+    assert pool.map(fn, {"x": [1]}).path == path
+    """
+    assert compared(scripts, source) == [[0, 4], [1, 4], [1, 0], [2000, 5001]]
 
 
 class Tally:

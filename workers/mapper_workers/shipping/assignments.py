@@ -10,7 +10,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -21,6 +21,9 @@ _EQUALS = r" *[-+*/|]?=(?!=)"
 _IN_PLACE = rf"(?:\[[^]\n]*\])+{_EQUALS}|\.(?:append|extend|insert|add|update)\("
 _ASSIGNMENT = re.compile(
     rf"(?<![\w.])(?!self\.)([^\W\d]\w*(?:\.\w+)+?)(?:{_EQUALS}|({_IN_PLACE}))|setattr\(\s*([\w.]+),\s*['\"](\w+)['\"]"
+)
+_SETUP_CALL = re.compile(
+    r"^([ \t]*)((?:\w+\.)*(?:register|set_|add_|enable_|disable_|use_|load_userdict)\w*)\(", re.MULTILINE
 )
 _IMPORT = re.compile(r"^[ \t]+(?:from +([\w.]+) +)?import +([\w., ]+)", re.MULTILINE)
 
@@ -34,17 +37,30 @@ class Assigned(NamedTuple):
 
 def assigned_on_modules() -> list[Assigned]:
     found = {}
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), ModuleType) and _may_be_users(module) and is_users_module(module):
-            for targets, local_names in _scans_of(module):
-                for (root, *attributes), is_in_place in targets:
-                    start = vars(module).get(root, sys.modules.get(local_names.get(root, "")))
-                    one = _follow(start, attributes, local_names.get(root, ""))
-                    if one and (
-                        type(one.value) in (list, dict, set) if is_in_place else not _is_original(one)
-                    ):
-                        found[one.module, one.attributes] = one
+    for module, scan in _scans():
+        for (root, *attributes), is_in_place in scan.targets:
+            imported_as = scan.local_names.get(root, "")
+            one = _follow(vars(module).get(root, sys.modules.get(imported_as)), attributes, imported_as)
+            if one and (type(one.value) in (list, dict, set) if is_in_place else not _is_original(one)):
+                found[one.module, one.attributes] = one
     return [found[key] for key in sorted(found)]
+
+
+def called_on_modules(but_in: Container[str]) -> list[str]:
+    """The full names of libraries' functions that are called like `nltk.set_proxy(...)`, as a statement.
+
+    Outside the main script, only a statement at the top level is likely to have run.
+    """
+    found = set()
+    for module, scan in _scans():
+        for (root, *attributes), is_nested in scan.calls if module.__name__ not in but_in else ():
+            start = vars(module).get(root)
+            if inspect.isroutine(start) and not attributes:
+                attributes, start = [start.__name__], sys.modules.get(start.__module__)
+            one = _follow(start, attributes, "") if not is_nested or module.__name__ == "__main__" else None
+            if one and len(one.attributes) == 1 and not is_users_module(sys.modules[one.module]):
+                found.add(f"{one.module}.{one.attributes[0]}")
+    return sorted(found)
 
 
 def _is_original(assigned: Assigned) -> bool:
@@ -63,8 +79,19 @@ def _may_be_users(module: ModuleType) -> bool:
     return attributes.get("__name__") == "__main__" or (isinstance(file, str) and "-packages/" not in file)
 
 
-_Scan = tuple[set[tuple[tuple[str, ...], bool]], dict[str, str]]
-"""The dotted names that are assigned to, or changed in place; and the full names of local imports."""
+class _Scan(NamedTuple):
+    targets: set[tuple[tuple[str, ...], bool]]
+    """Dotted names, each with whether it is changed in place and not assigned to."""
+    calls: set[tuple[tuple[str, ...], bool]]
+    """Likewise, with whether the call is indented."""
+    local_names: dict[str, str]
+    """The full names of local imports."""
+
+
+def _scans() -> Iterator[tuple[ModuleType, _Scan]]:
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType) and _may_be_users(module) and is_users_module(module):
+            yield from ((module, scan) for scan in _scans_of(module))
 
 
 def _scans_of(module: ModuleType) -> Iterator[_Scan]:
@@ -90,7 +117,8 @@ def _scan(source: str) -> _Scan:
     for package, names in _IMPORT.findall(source):
         for words in filter(None, map(str.split, names.split(","))):
             local_names[words[-1]] = f"{package}.{words[0]}".lstrip(".")
-    return targets, local_names
+    calls = {(tuple(dotted.split(".")), bool(indent)) for indent, dotted in _SETUP_CALL.findall(source)}
+    return _Scan(targets, calls, local_names)
 
 
 def _follow(owner: Any, attributes: list[str], imported_as: str) -> Assigned | None:

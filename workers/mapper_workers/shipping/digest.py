@@ -138,10 +138,11 @@ class _Hasher:
 
     def _settings(self, state: dict[str, Switch | ModulePart]) -> Iterable[bytes]:
         for name, one in state.items():
+            if isinstance(one, Switch) and not one.counts:
+                continue
             value = one.value if isinstance(one, Switch) else one.attributes
-            with contextlib.suppress(
-                Unhashable, RecursionError
-            ):  # It is not carried either, and `pack` says so.
+            # One that cannot be hashed is not carried either, and `pack` says so.
+            with contextlib.suppress(Unhashable, RecursionError):
                 yield b"" if is_secret(name) else self._named({name: value})
             self._open.clear()
 

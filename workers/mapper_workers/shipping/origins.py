@@ -4,7 +4,6 @@ import functools
 import importlib.util
 import os
 import sys
-import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -71,7 +70,8 @@ def _is_installed(name: str, location: str) -> bool:
     if top_name in OWN_PACKAGES or is_site_folder(location):
         return True
     if top_name in sys.stdlib_module_names:
-        library = os.path.dirname(os.path.realpath(sysconfig.get_path("stdlib")))
+        # Not from `sysconfig`: an audit hook may ask while that module is half set up.
+        library = str(Path(functools.__file__).resolve().parents[1])
         return not location or os.path.realpath(location).startswith(library + os.sep)
     # `pip install --target` puts packages in any folder, even beside the user's own code.
     return bool(location) and bool(_distributions(top_name, _import_root(name, location)))

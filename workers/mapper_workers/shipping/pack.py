@@ -23,7 +23,7 @@ from .origins import OWN_PACKAGES, is_users_function, is_users_module
 from .reductions import special_reduction
 from .references import references_in
 from .shared_state import CONTAINERS, MAX_WATCHED, NUMBERS, Watched
-from .switches import Switch, script_state
+from .switches import Switch, calls_left_behind, script_state
 
 _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
@@ -48,7 +48,7 @@ class Shipment(NamedTuple):
     variables: tuple[str, ...]
     """Those of the environment whose names the user's code spells out."""
     left_behind: tuple[str, ...]
-    """The names of settings that the script has made, and that cannot be pickled."""
+    """The names of settings that the script has made, and that cannot be pickled or found."""
 
 
 def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Sequence[str] = ()) -> Shipment:
@@ -61,6 +61,7 @@ def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Se
         pickler.watch(holders)
         on_disk = follow_imports(pickler.imported_names)
         state = script_state([*pickler.installed, *also_uses], on_disk)
+        calls = calls_left_behind(pickler.installed, pickler.names, on_disk)
         carried = {name: one for name, one in state.items() if _can_be_pickled(one)}
         pickler.dump(classes := tuple(pickler.classes))
         pickler.dump((list(pickler.watched.values())[:MAX_WATCHED], list(carried.values())))
@@ -74,7 +75,7 @@ def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Se
     users = {name.partition(".")[0] for name in (*pickler.users_modules, *on_disk.digests)} - {"__main__"}
     chunks = pickle.dumps(notes), body.getvalue()
     variables = tuple(name for name in os.environ if name in pickler.texts)
-    left_behind = tuple(sorted(state.keys() - carried.keys()))
+    left_behind = (*sorted(state.keys() - carried.keys()), *calls)
     names = tuple(sorted(installed)), tuple(sorted(users))
     return Shipment(chunks, *names, classes, pickler.copies_generator, variables, left_behind)
 
@@ -97,6 +98,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.sources: dict[str, list[str]] = {}
         self.copies_generator = False
         self.texts: set[str] = set()
+        self.names: set[str] = set()
         self.watched: dict[object, Watched] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}
 
@@ -170,7 +172,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.imported_names.update(captured.imported_names)
         self._note_source(function.__code__.co_filename)
         if is_users_function(function):
-            self.texts |= references_in(function.__code__).texts
+            references = references_in(function.__code__)
+            self.texts |= references.texts
+            self.names |= references.names
             self.watch([*captured.globals.items(), *captured.cells.items()], function)
             parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
             self.watch(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))

@@ -1,12 +1,15 @@
 """The settings that a script has made on libraries and on its own modules, which a new process would not have."""
 
+import functools
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from .. import stored
-from .assignments import assigned_on_modules
+from .assignments import assigned_on_modules, called_on_modules
 from .capture import ModulePart
 from .contents import is_reached_from
 from .disk import DiskImports
@@ -22,6 +25,11 @@ _OF_THE_PROCESS = {
 _ALWAYS_IN_REACH = ("PIL", "numpy")
 """Rows themselves are made of their objects."""
 _BY_THREAD = ("decimal", "numpy", "torch")
+_HARMLESS_CALL = re.compile(
+    r"_(grad_enabled|default_(dtype|device|tensor_type)|matmul_precision|printoptions|option|deterministic_algorithms)$"
+    r"|_autocast_|^PIL\.Image\.|_opener$|seed|thread|cpu_count|verbos|logg|handler|progress|start_method|cach|sharing"
+)
+"""What it sets is carried, or is about the run."""
 _DATA = (type(None), int, float, str, bytes, tuple, list, dict, set, frozenset, PurePath)
 
 
@@ -34,6 +42,8 @@ class Switch(NamedTuple):
     value: Any
     is_call: bool = False
     """Then `value` is the positional and the keyword arguments."""
+    counts: bool = True
+    """For a job's identity. Not if it only decides whether a row raises, and tools set it unasked."""
 
     @property
     def name(self) -> str:
@@ -41,7 +51,7 @@ class Switch(NamedTuple):
         return ".".join((self.module, *self.path, *map(str, first)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return stored.set_switch, tuple(self)
+        return stored.set_switch, self[:4]
 
 
 def script_state(packages: Iterable[str], on_disk: DiskImports) -> dict[str, Switch | ModulePart]:
@@ -60,10 +70,47 @@ def script_state(packages: Iterable[str], on_disk: DiskImports) -> dict[str, Swi
         module = sys.modules[module_name]
         found[f"{module_name}.{name}"] = ModulePart(module, {name: getattr(module, name)})
     used = {name.partition(".")[0] for name in (*packages, *on_disk.installed)}
-    tops = {one.module.partition(".")[0] for one in switches} - _OF_THE_PROCESS
-    always = {*_ALWAYS_IN_REACH, *sys.stdlib_module_names}
-    in_reach = {top for top in tops if top in always or is_reached_from(top, used)}
-    return found | {one.name: one for one in switches if one.module.partition(".")[0] in in_reach}
+    is_in_reach = functools.cache(functools.partial(_is_in_reach, used))
+    switches = [one for one in switches if is_in_reach(one.module.partition(".")[0])]
+    return found | {one.name: one for one in (*switches, *_limits())} | dict(_error_filters(is_in_reach))
+
+
+def _is_in_reach(used: set[str], top_name: str) -> bool:
+    is_always = top_name in _ALWAYS_IN_REACH or top_name in sys.stdlib_module_names
+    return top_name not in _OF_THE_PROCESS and (is_always or is_reached_from(top_name, used))
+
+
+def calls_left_behind(packages: Iterable[str], names: Collection[str], on_disk: DiskImports) -> list[str]:
+    """The script's calls that seem to set up one of these packages, but for the `names` that a worker has."""
+    used = {name.partition(".")[0] for name in (*packages, *on_disk.installed)} - _OF_THE_PROCESS
+    return [
+        f"{call}()"
+        for call in called_on_modules(but_in=on_disk.digests)
+        if call.partition(".")[0] in used
+        and call.rpartition(".")[2] not in names
+        and not _HARMLESS_CALL.search(call)
+    ]
+
+
+def _limits() -> Iterator[Switch]:
+    if (depth := sys.getrecursionlimit()) > 1000:
+        yield _call("sys", "setrecursionlimit", depth)._replace(counts=False)
+    if (digits := getattr(sys, "get_int_max_str_digits", lambda: 4300)()) != 4300:
+        yield _call("sys", "set_int_max_str_digits", digits)._replace(counts=False)
+
+
+def _error_filters(is_in_reach: Callable[[str], bool]) -> Iterator[tuple[str, Switch]]:
+    """A warning that is an error must be raised inside the function. Any other goes to the caller's filters."""
+    is_needed = False
+    filters: list[Any] = list(warnings.filters)
+    for action, message, category, module, line in reversed(filters):
+        home = getattr(category, "__module__", "").partition(".")[0]
+        if (is_needed or action == "error") and (home == "builtins" or is_in_reach(home)):
+            is_needed, counts = True, action == "error" and home != "builtins"
+            text, where = (getattr(one, "pattern", one) or "" for one in (message, module))
+            arguments = "error" if action == "error" else "default", text, category, where, line
+            switch = _call("warnings", "filterwarnings", *arguments)._replace(counts=counts)
+            yield f"the filter on {category.__name__} {text} {where}".strip(), switch
 
 
 def _data_among(module_name: str, names: set[str]) -> Iterator[str]:
@@ -80,7 +127,7 @@ def thread_settings() -> Callable[[], None]:
 
     def apply() -> None:
         for one in switches:
-            stored.set_switch(*one)
+            stored.set_switch(*one[:4])
 
     return apply
 
@@ -110,6 +157,16 @@ def _decimal(decimal: Any) -> _Readings:
 def _image_file(module: Any) -> _Readings:
     value = module.LOAD_TRUNCATED_IMAGES
     yield Switch("PIL.ImageFile", ("LOAD_TRUNCATED_IMAGES",), value), bool(value)
+
+
+def _image_plugins(image: Any) -> _Readings:
+    """Such as the one for HEIC files."""
+    for name, (factory, accept) in list(image.OPEN.items()):
+        if not factory.__module__.startswith("PIL."):
+            endings = sorted(ending for ending, format in image.EXTENSION.items() if format == name)
+            yield _call("PIL.Image", "register_open", name, factory, accept), True
+            yield _call("PIL.Image", "register_extensions", name, endings), True
+            yield _call("PIL.Image", "register_save", name, image.SAVE.get(name)), name in image.SAVE
 
 
 def _numpy(numpy: Any) -> _Readings:
@@ -171,6 +228,7 @@ def _python(_: Any) -> _Readings:
 _READERS = {
     "sys": _python,
     "decimal": _decimal,
+    "PIL.Image": _image_plugins,
     "PIL.ImageFile": _image_file,
     "numpy": _numpy,
     "pandas._config.config": _pandas,
