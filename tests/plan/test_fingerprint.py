@@ -7,6 +7,7 @@ import random
 import re
 import threading
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -254,3 +255,10 @@ def test_a_captured_dataset_counts_by_its_files(make_pool, tmp_path):
         assert lookup[0]["a"] == len(lookup)
         paths.append(pool.map(Holder(mapper.load(tmp_path / "t.parquet")), numbers(1)).path)
     assert paths[0] == paths[1] != paths[2]
+
+
+def test_a_captured_path_counts_by_its_text_however_it_was_joined(make_pool):
+    pool = make_pool(workers=0)
+    ways = (Path("a/b"), Path("a") / "b", Path("a", ".", "b"), Path("a/c"))
+    *same, other = (pool.map(Holder(path), numbers(1)).path for path in ways)
+    assert len(set(same)) == 1 and other not in same

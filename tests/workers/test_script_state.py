@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 import warnings
 
 import pytest
@@ -357,17 +358,26 @@ class Tally:
 
 
 def test_a_function_that_changes_what_it_captured_is_warned_once_for_each(pool):
-    seen, ids, lookup, groups, tally = set(), itertools.count(), {1: [2]}, {"all": []}, Tally()
+    seen, lookup, groups, tally = set(), {1: [2]}, {"all": []}, Tally()
+    ids = itertools.count() if sys.version_info < (3, 14) else None  # From then on it cannot be pickled.
 
     def fn(row, notes, default=[]):  # noqa: B006
         for change in (seen.add, notes.append, default.append, groups["all"].append):
             change(row["x"] % 100)
         tally(row)
-        return {"id": next(ids) + lookup[1][0]}
+        return {"id": (next(ids) if ids else 0) + lookup[1][0]}
 
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         pool.map(fn, numbers(1000), fn_kwargs={"notes": []})
     assert all("Workers do not share it" in str(one.message) and one.filename == __file__ for one in heard)
     names = sorted(str(one.message).partition("changes ")[2].partition(",")[0].strip("'\"") for one in heard)
-    assert names == ["counts", "default", "fn_kwargs['notes']", "groups", "ids", "seen", "total"]
+    assert names == [
+        "counts",
+        "default",
+        "fn_kwargs['notes']",
+        "groups",
+        *["ids"] * bool(ids),
+        "seen",
+        "total",
+    ]

@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
+from pathlib import PosixPath, PurePath, PurePosixPath, PureWindowsPath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ from .switches import Switch, script_state
 MAX_NAMED_PARTS = 500
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(Ellipsis)})
+_PLAIN_PATHS = (PosixPath, PurePosixPath, PureWindowsPath)
 _MARSHAL_WITHOUT_SHARING = 2
 _CODE_ATTRIBUTES = (
     *("co_names", "co_varnames", "co_freevars", "co_cellvars"),
@@ -221,6 +222,9 @@ class _Hasher:
             return self._all("pickled", obj.parts)
         if isinstance(obj, PurePath):
             self._found.append((str(obj),))
+            if kind in _PLAIN_PATHS and not self._is_first_scheme:
+                # From Python 3.13 its pickle holds the pieces that it was joined from.
+                return _hash(kind.__name__, self._redact(str(obj)))
         is_users = not ships_by_name(kind) or kind.__module__ in ("builtins", "functools") or is_settings(obj)
         texts = [] if isinstance(obj, PurePath) else self._found if is_users else self._texts.in_libraries
         with self._noting_texts_in(texts):
