@@ -261,4 +261,5 @@ def test_a_captured_path_counts_by_its_text_however_it_was_joined(make_pool):
     pool = make_pool(workers=0)
     ways = (Path("a/b"), Path("a") / "b", Path("a", ".", "b"), Path("a/c"))
     *same, other = (pool.map(Holder(path), numbers(1)).path for path in ways)
-    assert len(set(same)) == 1 and other not in same
+    assert len(set(same)) == 1
+    assert other not in same
