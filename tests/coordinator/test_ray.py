@@ -108,6 +108,7 @@ def test_what_a_node_lacks_is_one_error_before_any_row(pool, hidden, scripts, ca
 
 def test_another_version_on_a_node_is_refused_if_ours_and_named_if_a_packages(pool, monkeypatch):
     monkeypatch.setattr("mapper.coordinator.ray_backend.release_of", lambda name: f"{name}-0.1")
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)  # It does not make Pillow a need.
     with pytest.warns(UserWarning, match=r"has numpy-.* where the caller has numpy-0.1"):
         pool.map(lambda row: None, numbers(1))
     monkeypatch.setattr("mapper.coordinator.ray_backend.own_code_digest", lambda: "other")

@@ -27,6 +27,20 @@ def compared(scripts, source, **options):
     return [found for found, _ in pairs]
 
 
+def test_a_setting_on_pillow_does_not_stop_a_machine_that_lacks_it(scripts):
+    source = """
+    import os, mapper
+    from PIL import ImageFile
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
+    mapper.Pool(workers=1).map(lambda row: {"y": 2 // os.path.exists("fixed")}, {"x": [1]}, output="out")
+    """
+    assert "ZeroDivisionError" in scripts.run(source, code=1).stderr
+    scripts.write("fixed", "")
+    hiding = scripts.write("bare/sitecustomize.py", "import sys; sys.modules['PIL'] = None").parent
+    resume = "import mapper; print(mapper.Pool(workers=1).resume('out')[0])"
+    assert scripts.run(resume, env={"PYTHONPATH": str(hiding)}).stdout == "{'x': 1, 'y': 2}\n"
+
+
 def test_settings_on_libraries_are_carried_and_count(scripts):
     scripts.write(
         "site-packages/fancy.py", "SIZE = 1\nNAMES = []\nclass Factory: seed = 0\ndef step(): return 1"

@@ -119,6 +119,8 @@ def cached_property(function: Callable[..., Any], name: str | None) -> Any:
 
 
 def set_switch(module_name: str, path: tuple[str, ...], value: Any, is_call: bool) -> None:
+    if module_name not in sys.modules and not importlib.util.find_spec(module_name.partition(".")[0]):
+        return  # Nothing on this machine can use the package.
     owner = functools.reduce(getattr, path[:-1], importlib.import_module(module_name))
     present: Any = getattr(owner, path[-1], None)
     if is_call:

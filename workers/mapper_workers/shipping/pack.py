@@ -65,7 +65,9 @@ def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Se
         carried = {name: one for name, one in state.items() if _can_be_pickled(one)}
         pickler.dump(classes := tuple(pickler.classes))
         pickler.dump((list(pickler.watched.values())[:MAX_WATCHED], list(carried.values())))
-    pickler.installed.update(one.module for one in carried.values() if isinstance(one, Switch))
+    # Pillow's settings go with every function, so they do not show that a node needs it.
+    switched = (one.module for one in carried.values() if isinstance(one, Switch))
+    pickler.installed.update(name for name in switched if not name.startswith("PIL."))
     notes = {"digests": on_disk.digests, "called_at_ns": called_at_ns, "sources": pickler.sources}
     notes["has_state"] = True
     # Of what the user's files import, only what the caller has loaded: the rest may never be needed.
