@@ -79,6 +79,16 @@ def test_settings_on_libraries_are_carried_and_count(scripts):
     assert found[:2] + found[3:6] == [False, [1, 0, 0, 1], True, [2, 1, 3, 4], "0.33[0.3]"]
 
 
+def test_a_folder_that_is_only_named_like_an_installed_one_is_searched_for_settings(scripts):
+    scripts.write("site-packages/fancy.py", "SIZE = 1")
+    scripts.write("our-packages/switch.py", "import fancy\nfancy.SIZE = 2")
+    source = """
+    import fancy, switch
+    compare(lambda row: {"y": fancy.SIZE})
+    """
+    assert compared(scripts, source, env={"PYTHONPATH": "site-packages:our-packages"}) == [2]
+
+
 def test_a_setting_on_a_library_that_the_function_cannot_reach_does_not_count(scripts):
     for name, needs in (("inner", ""), ("outer", "Requires-Dist: inner>=1"), ("apart", "")):
         scripts.write(f"site-packages/{name}-1.dist-info/METADATA", needs)

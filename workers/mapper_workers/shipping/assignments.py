@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from .origins import is_users_function, is_users_module
+from .origins import is_surely_installed, is_users_function, is_users_module
 
 _EQUALS = r" *[-+*/|]?=(?!=)"
 _IN_PLACE = rf"(?:\[[^]\n]*\])+{_EQUALS}|\.(?:append|extend|insert|add|update)\("
@@ -75,8 +75,8 @@ def _is_original(assigned: Assigned) -> bool:
 def _may_be_users(module: ModuleType) -> bool:
     """A first sieve, since there are thousands of modules. It must not wake one that loads lazily."""
     attributes = object.__getattribute__(module, "__dict__")
-    file = attributes.get("__file__")
-    return attributes.get("__name__") == "__main__" or (isinstance(file, str) and "-packages/" not in file)
+    name, file = str(attributes.get("__name__")), attributes.get("__file__")
+    return name == "__main__" or (isinstance(file, str) and not is_surely_installed(name, file))
 
 
 class _Scan(NamedTuple):

@@ -9,10 +9,18 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 OWN_PACKAGES = ("mapper", "mapper_workers")
+# Not from `sysconfig`: an audit hook may ask while that module is half set up.
+_STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
 
 
 def is_site_folder(path: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+    return "/site-packages/" in (closed := f"/{path}/") or "/dist-packages/" in closed
+
+
+def is_surely_installed(name: str, location: str) -> bool:
+    """Goes by the text alone, so it is cheap enough to ask of every module that is loaded."""
+    is_ours = name.partition(".")[0] in OWN_PACKAGES
+    return is_ours or location.startswith(_STANDARD_LIBRARY) or is_site_folder(location)
 
 
 def is_users_module(module: ModuleType) -> bool:
@@ -67,10 +75,9 @@ def find_on_disk(name: str) -> ModuleSpec | None:
 @functools.cache
 def _is_installed(name: str, location: str) -> bool:
     top_name = name.partition(".")[0]
-    if top_name in OWN_PACKAGES or is_site_folder(location):
+    if is_surely_installed(name, location):
         return True
     if top_name in sys.stdlib_module_names:
-        # Not from `sysconfig`: an audit hook may ask while that module is half set up.
         library = str(Path(functools.__file__).resolve().parents[1])
         return not location or os.path.realpath(location).startswith(library + os.sep)
     # `pip install --target` puts packages in any folder, even beside the user's own code.
