@@ -27,6 +27,8 @@ _SETUP_CALL = re.compile(
 )
 _IMPORT = re.compile(r"^[ \t]+(?:from +([\w.]+) +)?import +([\w., ]+)", re.MULTILINE)
 
+_installed: dict[str, ModuleType] = {}
+
 
 class Assigned(NamedTuple):
     module: str
@@ -72,11 +74,19 @@ def _is_original(assigned: Assigned) -> bool:
     return not is_users and value.__name__.rpartition(".")[2] == assigned.attributes[-1]
 
 
-def _may_be_users(module: ModuleType) -> bool:
-    """A first sieve, since there are thousands of modules. It must not wake one that loads lazily."""
-    attributes = object.__getattribute__(module, "__dict__")
-    name, file = str(attributes.get("__name__")), attributes.get("__file__")
-    return name == "__main__" or (isinstance(file, str) and not is_surely_installed(name, file))
+def _users_modules() -> Iterator[ModuleType]:
+    """Every job asks, of thousands of modules. One that loads lazily must not be woken."""
+    for name, module in list(sys.modules.items()):
+        if _installed.get(name) is module or not issubclass(type(module), ModuleType):
+            continue
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+        if name == "__main__":
+            yield module
+        elif isinstance(file, str):
+            if is_surely_installed(name, file):
+                _installed[name] = module
+            elif is_users_module(module):
+                yield module
 
 
 class _Scan(NamedTuple):
@@ -89,9 +99,7 @@ class _Scan(NamedTuple):
 
 
 def _scans() -> Iterator[tuple[ModuleType, _Scan]]:
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), ModuleType) and _may_be_users(module) and is_users_module(module):
-            yield from ((module, scan) for scan in _scans_of(module))
+    return ((module, scan) for module in _users_modules() for scan in _scans_of(module))
 
 
 def _scans_of(module: ModuleType) -> Iterator[_Scan]:

@@ -19,8 +19,11 @@ def is_site_folder(path: str) -> bool:
 
 def is_surely_installed(name: str, location: str) -> bool:
     """Goes by the text alone, so it is cheap enough to ask of every module that is loaded."""
-    is_ours = name.partition(".")[0] in OWN_PACKAGES
-    return is_ours or location.startswith(_STANDARD_LIBRARY) or is_site_folder(location)
+    return (
+        location.startswith(_STANDARD_LIBRARY)
+        or is_site_folder(location)
+        or name.partition(".")[0] in OWN_PACKAGES
+    )
 
 
 def is_users_module(module: ModuleType) -> bool:
