@@ -111,6 +111,8 @@ def _portable(field: pa.Field, is_plainer: bool) -> pa.Field:
         return field.with_type(pa.decimal128(digits, scale) if digits <= MAX_DECIMAL_DIGITS else pa.string())
     elif is_view(type_):
         return field.with_type(plain_type(type_))
+    elif types.is_fixed_size_binary(type_):
+        return field.with_type(pa.binary())
     elif types.is_date64(type_):
         return field.with_type(pa.date32())
     elif types.is_timestamp(type_) and (type_.tz or "").startswith(("+", "-")):

@@ -157,6 +157,14 @@ def test_others_get_arrays_as_lists_and_features_as_their_own(folder):
     assert (theirs.features["tags"].feature.names, theirs[0]["photo"].mode) == (["a", "b"], "RGB")
 
 
+def test_bytes_of_a_fixed_size_are_written_plainly_and_come_back(tmp_path):
+    mapper.load({"hash": [b"ab", None]}, schema={"hash": pa.binary(2)}).to_parquet(
+        path := tmp_path / "a.parquet"
+    )
+    assert pq.read_schema(path).types == [pa.binary()]
+    assert mapper.load(path).schema.types == [pa.binary(2)]
+
+
 def test_a_column_that_another_program_has_changed_is_left_as_it_is(tmp_path):
     mapper.load({"id": [uuid.UUID(int=1)], "grid": [np.eye(2)]}).to_parquet(tmp_path / "a.parquet")
     table = pq.read_table(tmp_path / "a.parquet")
