@@ -71,6 +71,27 @@ def test_no_descendant_is_left_and_the_same_call_goes_on(scripts, tmp_path, call
     assert sorted(calls.take()) == list(range(10, 30))
 
 
+def test_a_sigterm_does_not_stop_a_template_that_has_begun_to_end_its_descendants(scripts, tmp_path):
+    late_signal = """
+    import pathlib, signal, sys
+    def on_call(frame, *_):
+        if frame.f_code.co_name == "end_descendants":
+            pathlib.Path("signalled").touch()
+            signal.raise_signal(signal.SIGTERM)
+    sys.settrace(on_call)
+    """
+    source = """
+    import subprocess, mapper
+    fn = lambda row: {"pid": subprocess.Popen(["sleep", "20"], start_new_session=True).pid}
+    with mapper.Pool(workers=1) as pool:
+        print(pool.map(fn, {"x": [1]})[0]["pid"])
+    """
+    hook = scripts.write("hook/sitecustomize.py", late_signal).parent
+    pid = int(scripts.run(source, env={"PYTHONPATH": str(hook)}).stdout)
+    assert (tmp_path / "signalled").exists()
+    assert not is_alive(pid)
+
+
 def test_ctrl_c_keeps_the_rows_that_workers_have_done(scripts, calls):
     caller = start(scripts, 15, 0.1)
     wait_until(lambda: len(calls.seen()) >= 6)

@@ -85,10 +85,23 @@ class _Template:
         self._wake_writer.setblocking(False)
         signal.set_wakeup_fd(self._wake_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        self._is_leaving = False
+        signal.signal(signal.SIGTERM, self._leave)
         linux.adopt_orphans()
 
+    def _leave(self, *_: object) -> None:
+        """Raises only out of `serve`: any later, it would cut `end_descendants` short."""
+        if not self._is_leaving:
+            self._is_leaving = True
+            sys.exit()
+
     def serve(self, caller_pid: int) -> None:
+        try:
+            self._serve_while_wanted(caller_pid)
+        finally:
+            self._is_leaving = True
+
+    def _serve_while_wanted(self, caller_pid: int) -> None:
         # The control socket alone cannot tell that the caller died: the caller's forks hold it open.
         while os.getppid() == caller_pid:
             statuses = {one.connection: pid for pid, one in self._workers.items() if not one.at_end}
@@ -168,7 +181,6 @@ class _Template:
                     status.connection.close()
 
     def end_descendants(self) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for pid in self._workers:
             _kill_group(pid)
         with contextlib.suppress(ChildProcessError):
