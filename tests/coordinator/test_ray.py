@@ -154,6 +154,7 @@ JOB = """
 
 
 @pytest.mark.parametrize("first", ["ray", "local"])
+@pytest.mark.slow
 def test_a_killed_caller_leaves_no_work_and_its_job_resumes_on_the_other_backend(
     nodes, scripts, tmp_path, calls, first
 ):
@@ -192,6 +193,7 @@ def test_a_lost_node_costs_only_the_shard_that_it_was_running(nodes, make_pool, 
     assert sorted(x for x, *_ in calls.seen()) == sorted([*range(30), row - 2, row - 1, row])
 
 
+@pytest.mark.slow
 def test_with_no_address_a_local_cluster_is_started_and_ended(scripts):
     program = """
         import mapper, psutil, ray

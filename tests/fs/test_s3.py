@@ -168,6 +168,7 @@ def test_folders_splits_and_patterns_mean_what_they_do_on_a_disk(s3, bucket, tmp
     }
 
 
+@pytest.mark.slow
 def test_listings_go_beyond_a_thousand_objects(make_pool, s3, bucket, calls, tmp_path):
     def fn(row):
         calls.add(row["x"])
@@ -229,6 +230,7 @@ def test_an_outage_at_any_write_keeps_the_old_result_or_the_new_and_every_commit
         assert not committed & set(calls.take()), writes[step]
 
 
+@pytest.mark.slow
 def test_an_upload_that_is_killed_half_way_loses_nothing(s3, bucket, scripts, tmp_path, calls):
     job = f"""
         import os, time, mapper

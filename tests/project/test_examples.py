@@ -66,6 +66,7 @@ def test_point_cloud_statistics(scripts):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_pack_text(scripts):
     kept, files, blocks, tokens = map(
         int, re.findall(r"\d+", scripts.python(EXAMPLES / "pack_text.py", "--files", 12).stdout)

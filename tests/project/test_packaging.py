@@ -29,6 +29,7 @@ def check_installation(python, folder):
     assert (folder / location / "py.typed").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_and_the_readmes_example_run_from_a_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     python = tmp_path / "env/bin/python"

@@ -163,6 +163,7 @@ def test_on_return_every_row_is_readable_and_the_folder_never_changes(make_pool)
     assert len(before) == len(shards_of(result.path)) + 1
 
 
+@pytest.mark.slow
 def test_large_results_do_not_pile_up_in_a_worker(make_pool):
     def fn(row):
         return {"blob": os.urandom(10**6) if row["x"] >= 100 else b"", "memory": process_bytes(os.getpid())}
