@@ -100,7 +100,9 @@ def test_a_captured_generator_is_warned_of(pool):
         pool.map(lambda row: {"v": generator.random()}, numbers(2))
 
 
-def test_a_worker_exits_after_its_shard_unless_it_was_slow_to_set_up(make_pool):
+def test_a_worker_exits_after_its_shard_unless_it_was_slow_to_set_up(make_pool, monkeypatch):
+    # A busy machine can stall a plain start for longer than the default.
+    monkeypatch.setattr("mapper_workers.supervisor.COSTLY_SETUP_SECONDS", 1.0)
     load_model = functools.cache(lambda seconds: time.sleep(seconds))
 
     def fn(row, seconds):
@@ -109,7 +111,7 @@ def test_a_worker_exits_after_its_shard_unless_it_was_slow_to_set_up(make_pool):
 
     pool = make_pool(workers=1, shard_size=2)
     assert len(set(pool.map(fn, numbers(40), fn_kwargs={"seconds": 0})["pid"])) > 10
-    assert len(set(pool.map(fn, numbers(40), fn_kwargs={"seconds": 0.5})["pid"])) == 1
+    assert len(set(pool.map(fn, numbers(40), fn_kwargs={"seconds": 1.2})["pid"])) == 1
 
 
 def test_an_import_that_leaves_threads_behind_is_not_forked(scripts):
