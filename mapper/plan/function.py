@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from mapper_workers.shipping.assignments import Script
 from mapper_workers.shipping.digest import Digest, Texts, Unhashable, digest
 from mapper_workers.shipping.excerpts import excerpt_of_argument, excerpt_of_callable
 from mapper_workers.shipping.pack import Shipment, pack
@@ -37,6 +38,7 @@ class Function:
         self.packages: dict[str, str] = {}
         self.module_files: set[str] = set()
         self._also_uses = [format for format in formats if format in LIBRARY_FORMATS]
+        self._script = Script()
         self._has_version = has_version
         self._needs_workers = needs_workers
         self._frozen: list[Shipment | None] = []
@@ -68,7 +70,7 @@ class Function:
             kwargs = {name: excerpt_of_argument(value, fn, name) for name, value in kwargs.items()}
             fn = excerpt_of_callable(fn)
         values = {"fn": fn, **self._named(kwargs), **({"setup": setup} if setup else {})}
-        return digest(values, HASHED_AS, scheme, self._also_uses)
+        return digest(values, self._script, HASHED_AS, scheme, self._also_uses)
 
     @staticmethod
     def _named(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +87,8 @@ class Function:
             return self._frozen[0]
         shipment = None
         try:
-            shipment = pack(tuple(self.payload), self._named(self.payload.kwargs).items(), self._also_uses)
+            holders = self._named(self.payload.kwargs).items()
+            shipment = pack(tuple(self.payload), self._script, holders, self._also_uses)
         except Exception as error:
             if self._needs_workers:
                 raise FunctionError(
@@ -113,6 +116,7 @@ class Function:
         try:
             digest(
                 {"fn": self.payload.fn, **self._named(self.payload.kwargs), "setup": self.payload.setup},
+                self._script,
                 HASHED_AS,
                 SCHEME,
             )

@@ -110,6 +110,20 @@ def test_a_setting_on_a_library_that_the_function_cannot_reach_does_not_count(sc
     assert compared(scripts, source, env={"PYTHONPATH": "site-packages"}) == [2, True]
 
 
+def test_a_callback_on_the_callers_collector_stays_with_the_caller(scripts):
+    source = """
+    import gc
+    fn = lambda row: {"y": len(gc.callbacks)}
+    first = pool.map(fn, {"x": [1]})
+    phases = []
+    gc.callbacks.append(lambda phase, _: phases.append(phase))
+    gc.collect()
+    print(json.dumps([str(pool.map(fn, {"x": [1]}).path), str(first.path)]))
+    print(json.dumps([pool.map(fn, {"x": [2]})[0]["y"], first[0]["y"]]))
+    """
+    assert len(compared(scripts, source)) == 2
+
+
 @pytest.mark.torch
 def test_torch_s_grad_mode_and_default_dtype(scripts):
     source = """

@@ -37,32 +37,39 @@ class Assigned(NamedTuple):
     value: Any
 
 
-def assigned_on_modules() -> list[Assigned]:
-    found = {}
-    for module, scan in _scans():
-        for (root, *attributes), is_in_place in scan.targets:
-            imported_as = scan.local_names.get(root, "")
-            one = _follow(vars(module).get(root, sys.modules.get(imported_as)), attributes, imported_as)
-            if one and (type(one.value) in (list, dict, set) if is_in_place else not _is_original(one)):
-                found[one.module, one.attributes] = one
-    return [found[key] for key in sorted(found)]
+class Script:
+    """The user's code that is loaded. A job keeps one, so that it goes through `sys.modules` only once."""
 
+    @functools.cached_property
+    def _scans(self) -> list[tuple[ModuleType, "_Scan"]]:
+        return [(module, scan) for module in _users_modules() for scan in _scans_of(module)]
 
-def called_on_modules(but_in: Container[str]) -> list[str]:
-    """The full names of libraries' functions that are called like `nltk.set_proxy(...)`, as a statement.
+    def assignments(self) -> list[Assigned]:
+        found = {}
+        for module, scan in self._scans:
+            for (root, *attributes), is_in_place in scan.targets:
+                imported_as = scan.local_names.get(root, "")
+                one = _follow(vars(module).get(root, sys.modules.get(imported_as)), attributes, imported_as)
+                if one and (type(one.value) in (list, dict, set) if is_in_place else not _is_original(one)):
+                    found[one.module, one.attributes] = one
+        return [found[key] for key in sorted(found)]
 
-    Outside the main script, only a statement at the top level is likely to have run.
-    """
-    found = set()
-    for module, scan in _scans():
-        for (root, *attributes), is_nested in scan.calls if module.__name__ not in but_in else ():
-            start = vars(module).get(root)
-            if inspect.isroutine(start) and not attributes:
-                attributes, start = [start.__name__], sys.modules.get(start.__module__)
-            one = _follow(start, attributes, "") if not is_nested or module.__name__ == "__main__" else None
-            if one and len(one.attributes) == 1 and not is_users_module(sys.modules[one.module]):
-                found.add(f"{one.module}.{one.attributes[0]}")
-    return sorted(found)
+    def setup_calls(self, but_in: Container[str]) -> list[str]:
+        """The full names of libraries' functions that are called like `nltk.set_proxy(...)`, as a statement.
+
+        Outside the main script, only a statement at the top level is likely to have run.
+        """
+        found = set()
+        for module, scan in self._scans:
+            is_main = module.__name__ == "__main__"
+            for (root, *attributes), is_nested in scan.calls if module.__name__ not in but_in else ():
+                start = vars(module).get(root)
+                if inspect.isroutine(start) and not attributes:
+                    attributes, start = [start.__name__], sys.modules.get(start.__module__)
+                one = _follow(start, attributes, "") if is_main or not is_nested else None
+                if one and len(one.attributes) == 1 and not is_users_module(sys.modules[one.module]):
+                    found.add(f"{one.module}.{one.attributes[0]}")
+        return sorted(found)
 
 
 def _is_original(assigned: Assigned) -> bool:
@@ -76,7 +83,7 @@ def _is_original(assigned: Assigned) -> bool:
 
 def _users_modules() -> Iterator[ModuleType]:
     """Every job asks, of thousands of modules. One that loads lazily must not be woken."""
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if _installed.get(name) is module or not issubclass(type(module), ModuleType):
             continue
         file = object.__getattribute__(module, "__dict__").get("__file__")
@@ -96,10 +103,6 @@ class _Scan(NamedTuple):
     """Likewise, with whether the call is indented."""
     local_names: dict[str, str]
     """The full names of local imports."""
-
-
-def _scans() -> Iterator[tuple[ModuleType, _Scan]]:
-    return ((module, scan) for module in _users_modules() for scan in _scans_of(module))
 
 
 def _scans_of(module: ModuleType) -> Iterator[_Scan]:

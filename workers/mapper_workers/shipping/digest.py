@@ -17,6 +17,7 @@ import cloudpickle
 import xxhash
 
 from .annotations import with_plain_annotations
+from .assignments import Script
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .contents import content_of
 from .disk import follow_imports
@@ -79,18 +80,20 @@ Aliases = Mapping[str, tuple[str, str]]
 """For names that this project defines: the module and name to hash instead."""
 
 
-def digest(values: dict[str, Any], aliases: Aliases, scheme: int, also_uses: Sequence[str] = ()) -> Digest:
+def digest(
+    values: dict[str, Any], script: Script, aliases: Aliases, scheme: int, also_uses: Sequence[str] = ()
+) -> Digest:
     """Raises `Unhashable`, naming the value, where the same input would not give the same digest.
 
     Scheme 1 is that of the first release, by which its jobs are still found. `also_uses` names packages.
     """
     packages: dict[str, str] = {}
     hasher, again = (_Hasher(aliases, scheme, packages) for _ in range(2))
-    first = hasher.digest(values, also_uses)
+    first = hasher.digest(values, script, also_uses)
     if (
         scheme > 1
         and hasher.ran_foreign_code
-        and (second := again.digest(values, also_uses)).whole != first.whole
+        and (second := again.digest(values, script, also_uses)).whole != first.whole
     ):
         unstable = [name for name, part in first.parts.items() if second.parts.get(name) != part]
         raise Unhashable(unstable[:1], "it pickles differently every time")
@@ -123,7 +126,7 @@ class _Hasher:
         self._imported_names: set[str] = set()
         self._versions: dict[str, str] = {}
 
-    def digest(self, values: dict[str, Any], also_uses: Sequence[str]) -> Digest:
+    def digest(self, values: dict[str, Any], script: Script, also_uses: Sequence[str]) -> Digest:
         try:
             body = self._named(values)
         except RecursionError:
@@ -133,7 +136,8 @@ class _Hasher:
         packages = sorted({name.partition(".")[0] for name in on_disk.installed})
         whole = _hash(body, sources, *map(self._by_name, packages))
         if not self._is_first_scheme:
-            whole = _hash(whole, *self._settings(script_state([*self._versions, *also_uses], on_disk)))
+            state = script_state(script, [*self._versions, *also_uses], on_disk)
+            whole = _hash(whole, *self._settings(state))
         parts = {name: part.hex()[:8] for name, part in list(self._parts.items())[-MAX_NAMED_PARTS:]}
         return Digest(whole.hex(), parts, self._packages, self._texts, on_disk.files)
 

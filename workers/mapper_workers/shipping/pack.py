@@ -17,6 +17,7 @@ import cloudpickle
 
 from .. import stored
 from .annotations import annotations_of, with_plain_annotations
+from .assignments import Script
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .disk import follow_imports
 from .origins import OWN_PACKAGES, is_users_function, is_users_module
@@ -51,7 +52,9 @@ class Shipment(NamedTuple):
     """The names of settings that the script has made, and that cannot be pickled or found."""
 
 
-def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Sequence[str] = ()) -> Shipment:
+def pack(
+    payload: object, script: Script, holders: Iterable[tuple[str, Any]], also_uses: Sequence[str]
+) -> Shipment:
     """`holders` names values in the payload, for a warning if they change. `also_uses` names packages."""
     called_at_ns = time.time_ns()
     body = io.BytesIO()
@@ -60,8 +63,8 @@ def pack(payload: object, holders: Iterable[tuple[str, Any]] = (), also_uses: Se
         pickler.dump(payload)
         pickler.watch(holders)
         on_disk = follow_imports(pickler.imported_names)
-        state = script_state([*pickler.installed, *also_uses], on_disk)
-        calls = calls_left_behind(pickler.installed, pickler.names, on_disk)
+        state = script_state(script, [*pickler.installed, *also_uses], on_disk)
+        calls = calls_left_behind(script, pickler.installed, pickler.names, on_disk)
         carried = {name: one for name, one in state.items() if _can_be_pickled(one)}
         pickler.dump(classes := tuple(pickler.classes))
         pickler.dump((list(pickler.watched.values())[:MAX_WATCHED], list(carried.values())))

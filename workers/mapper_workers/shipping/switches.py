@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from .. import stored
-from .assignments import assigned_on_modules, called_on_modules
+from .assignments import Script
 from .capture import ModulePart
 from .contents import is_reached_from
 from .disk import DiskImports
@@ -18,7 +18,7 @@ from .origins import OWN_PACKAGES, is_users_module
 
 _OF_THE_PROCESS = {
     *("sys", "os", "posix", "builtins", "logging", "warnings", "tempfile", "threading", "multiprocessing"),
-    *("signal", "faulthandler", "traceback", "linecache", "importlib", "IPython", *OWN_PACKAGES),
+    *("gc", "signal", "faulthandler", "traceback", "linecache", "importlib", "IPython", *OWN_PACKAGES),
 }
 """What is set on these is about where the caller runs and reports, and not about values."""
 
@@ -54,14 +54,16 @@ class Switch(NamedTuple):
         return stored.set_switch, self[:4]
 
 
-def script_state(packages: Iterable[str], on_disk: DiskImports) -> dict[str, Switch | ModulePart]:
+def script_state(
+    script: Script, packages: Iterable[str], on_disk: DiskImports
+) -> dict[str, Switch | ModulePart]:
     """By name, what can matter to code that uses these installed packages, and imports these modules."""
     found: dict[str, Switch | ModulePart] = {}
     switches = list(_known())
     parts = {
         (module, name) for module in on_disk.in_memory for name in _data_among(module, on_disk.names_read)
     }
-    for one in assigned_on_modules():
+    for one in script.assignments():
         if one.module in on_disk.in_memory:
             parts.add((one.module, one.attributes[0]))
         elif not is_users_module(sys.modules[one.module]):
@@ -80,12 +82,14 @@ def _is_in_reach(used: set[str], top_name: str) -> bool:
     return top_name not in _OF_THE_PROCESS and (is_always or is_reached_from(top_name, used))
 
 
-def calls_left_behind(packages: Iterable[str], names: Collection[str], on_disk: DiskImports) -> list[str]:
+def calls_left_behind(
+    script: Script, packages: Iterable[str], names: Collection[str], on_disk: DiskImports
+) -> list[str]:
     """The script's calls that seem to set up one of these packages, but for the `names` that a worker has."""
     used = {name.partition(".")[0] for name in (*packages, *on_disk.installed)} - _OF_THE_PROCESS
     return [
         f"{call}()"
-        for call in called_on_modules(but_in=on_disk.digests)
+        for call in script.setup_calls(but_in=on_disk.digests)
         if call.partition(".")[0] in used
         and call.rpartition(".")[2] not in names
         and not _HARMLESS_CALL.search(call)
