@@ -11,9 +11,15 @@ from pathlib import Path
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 REPOSITORY = Path(__file__).parents[1]
 PUBLIC_FILES = REPOSITORY.parent / "shared" / "formats"
+
+
+def slow(*values, **options):
+    """A test's parameters, for a case that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
 
 
 def numbers(count):

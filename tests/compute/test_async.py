@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import numbers
+from helpers import numbers, wait_until
 
 import mapper
 
@@ -22,7 +22,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.requests, self.finished = Counter(), []
-        self.in_flight = self.most_in_flight = 0
+        self.in_flight = self.most_in_flight = self.holds_until_in_flight = 0
         self.lock = threading.Lock()
         self.seconds = lambda x: 0.1
         self.is_limited = lambda x, attempt: False
@@ -35,6 +35,7 @@ class Handler(BaseHTTPRequestHandler):
             server.requests[x] += 1
             server.in_flight += 1
             server.most_in_flight = max(server.most_in_flight, server.in_flight)
+        wait_until(lambda: server.most_in_flight >= server.holds_until_in_flight)
         time.sleep(server.seconds(x))
         with server.lock:
             server.in_flight -= 1
@@ -104,16 +105,15 @@ def test_rate_limits_are_retried_and_the_rest_can_be_skipped(pool, server):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_slow_call_is_cancelled(make_pool, server, workers):
-    server.seconds = lambda x: 3 if x == 2 else 0
+    server.seconds = lambda x: 10 if x == 2 else 0
     with pytest.raises(mapper.MapError, match="at row 2") as caught:
-        run(make_pool(workers=workers), server, 5, timeout=0.5, retries=1)
+        run(make_pool(workers=workers), server, 5, timeout=1, retries=1)
     assert (caught.value.failures[0].kind, server.requests[2]) == ("timeout", 2)
 
 
 def test_a_cancelled_job_collects_the_calls_that_it_has_made(pool, server):
     future = pool.submit(square, numbers(300), fn_kwargs={"port": server.server_port}, concurrency=8)
-    while len(server.finished) < 20:
-        time.sleep(0.01)
+    wait_until(lambda: len(server.finished) >= 20)
     future.cancel()
     assert run(pool, server, 300)["y"] == [x * x for x in range(300)]
     assert set(server.requests.values()) == {1}
@@ -124,6 +124,7 @@ def test_batches_overlap_and_are_halved_like_any_others(make_pool, server):
         return {"y": [await get(port, x) for x in batch["x"]]}
 
     server.is_limited = lambda x, attempt: x == 5
+    server.holds_until_in_flight = 6
     result = run(make_pool(workers=1), server, 12, squares, batched=True, batch_size=2, on_error="skip")
     assert (result["y"], server.most_in_flight) == ([x * x for x in range(12) if x != 5], 6)
 

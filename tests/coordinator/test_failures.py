@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import numbers, shards_of, write_arrow
+from helpers import numbers, shards_of, slow, write_arrow
 
 import mapper
 
@@ -54,10 +54,11 @@ def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, 
     def fn(row):
         return fault() if row["x"] == 5 else {"y": row["x"]}
 
-    pool = make_pool(memory_limit="400MB")
+    # Where fresh pages come slowly, a short timeout would stop `hoard` before the memory limit does.
+    pool, timeout = make_pool(memory_limit="400MB"), 2 if fault is spin else 120
     with pytest.raises(mapper.MapError, match="at row 5") as caught:
-        pool.map(fn, numbers(40), timeout=2)
-    result = pool.map(fn, numbers(40), timeout=2, on_error="skip")
+        pool.map(fn, numbers(40), timeout=timeout)
+    result = pool.map(fn, numbers(40), timeout=timeout, on_error="skip")
     assert result["y"] == [x for x in range(40) if x != 5]
     for [failure] in (caught.value.failures, result.failures, mapper.load(result.path).failures):
         assert (failure.row, failure.kind, words in failure.message) == (5, kind, True)
@@ -146,9 +147,11 @@ def test_max_errors_allows_exactly_that_many_also_over_a_resume(make_pool):
 
 
 @pytest.mark.parametrize("batched", [False, True])
-@pytest.mark.parametrize("fault", [lambda: 1 // 0, lambda: time.sleep(60)], ids=["raise", "hang"])
+@pytest.mark.parametrize(
+    ("fault", "timeout"), [(lambda: 1 // 0, 120), (lambda: time.sleep(60), 1)], ids=["raise", "hang"]
+)
 @pytest.mark.any_backend(slow_on_ray=True)
-def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault):
+def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault, timeout):
     def fn(row):
         row["items"].append(row["items"][0])
         calls.add(len(row["items"]))
@@ -156,7 +159,7 @@ def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault):
             fault()
         return {"items": row["items"][:1]}
 
-    options = {"batched": batched, "timeout": 1, "cache": False}
+    options = {"batched": batched, "timeout": timeout, "cache": False}
     with pytest.raises(mapper.MapError):
         pool.map(fn, {"items": [[1]]}, retries=1, **options)
     assert calls.take() == [2, 2]
@@ -249,7 +252,7 @@ def test_a_worker_that_dies_while_starting_blames_no_row(pool, fault, words):
 LEAK = []
 
 
-@pytest.mark.parametrize("shard_size", ["auto", 1000])
+@pytest.mark.parametrize("shard_size", [slow("auto"), 1000])
 @pytest.mark.any_backend(slow_on_ray=True)
 @pytest.mark.filterwarnings("ignore:the function changes 'LEAK'")
 def test_a_leaking_function_finishes_and_no_row_runs_twice(make_pool, calls, shard_size):
