@@ -20,7 +20,7 @@ test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and an S3 serve
 	benchmarks/offline $(BIN)/pytest -n 2 --dist loadgroup -m 'cluster and not slow' $(ARGS)
 
 test-slow: $(VENV)/.installed-slow bytecode ## The tests that are too long or large for every commit
-	$(BIN)/pytest -m 'slow and not cluster'
+	$(BIN)/pytest -m '(slow or hypothesis) and not cluster' --hypothesis-profile thorough
 	benchmarks/offline $(BIN)/pytest -m 'slow and cluster'
 
 lint: $(VENV)/.installed-dev ## ruff on all code; mypy and the layers on the source

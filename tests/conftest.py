@@ -13,7 +13,10 @@ from s3_server import S3Server
 
 import mapper
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30
+)
+hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("seeded"), max_examples=200)
 hypothesis.settings.load_profile("seeded")
 
 

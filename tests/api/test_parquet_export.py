@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -140,7 +140,6 @@ def test_every_type(folder, gap):
     )
 
 
-@settings(max_examples=25)
 @given(st.lists(COLUMNS, min_size=4, max_size=8))
 def test_nested_types(folder, columns):
     check_export({f"c{n}": column for n, column in enumerate(columns)}, folder)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import numbers, shards_of, wait_until
+from helpers import numbers, shards_of, slow, wait_until
 
 import mapper
 from mapper.cli import main
@@ -82,12 +82,13 @@ def test_show(command, pool):
     )
 
 
-def test_verify_finds_any_changed_byte(command, pool):
+@pytest.mark.parametrize("stride", [17, slow(3)])
+def test_verify_finds_any_changed_byte(command, pool, stride):
     folder = pool.map(lambda row: None, numbers(1)).path
     assert command("verify", folder, "--json")["ok"]
     for path in (*shards_of(folder), folder / "_manifest.json"):
         original = path.read_bytes()
-        for index in range(0, len(original), 3):
+        for index in range(0, len(original), stride):
             path.write_bytes(original[:index] + bytes([original[index] ^ 1]) + original[index + 1 :])
             command("verify", folder, code=1)
         path.write_bytes(original)

@@ -215,6 +215,7 @@ def test_a_seed_gives_the_same_numbers_for_any_sharding(mapped):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_a_seed_reaches_torch_even_when_the_function_imports_it(make_pool):
     def fn(row):
         import torch

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from helpers import numbers
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mapper
@@ -98,7 +98,6 @@ def pools():
         pool.close()
 
 
-@settings(max_examples=150)
 @given(
     AGREEING_ROWS,
     st.sampled_from([0, 0, 0, 1, 3]),
@@ -110,7 +109,6 @@ def test_a_map_equals_a_plain_loop(pools, rows, workers, shard_size, batch_size)
     assert outcome(pools(workers, shard_size), rows, batch_size).equals(whole, check_metadata=True)
 
 
-@settings(max_examples=150)
 @given(ANY_ROWS)
 def test_any_values_are_kept_or_refused_under_every_sharding_alike(pools, rows):
     outcomes = []

@@ -65,6 +65,7 @@ def cgroup():
     folder.rmdir()
 
 
+@pytest.mark.slow
 def test_under_pressure_fewer_workers_run_and_only_a_row_that_cannot_fit_alone_fails(scripts, cgroup):
     done = scripts.run(f"""
         import os

@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from helpers import is_alive, wait_until
+from helpers import is_alive, slow, wait_until
 
 JOB = """
     import os, subprocess, sys, time, mapper
@@ -50,20 +50,19 @@ def start(scripts, *arguments):
     )
 
 
-@pytest.mark.parametrize("blow", BLOWS.values(), ids=BLOWS)
-def test_no_descendant_is_left_and_the_same_call_goes_on(scripts, tmp_path, calls, blow):
+@pytest.mark.parametrize(
+    "name", [slow(name) if "SIGTERM" in name or "group" in name else name for name in BLOWS]
+)
+def test_no_descendant_is_left_and_the_same_call_goes_on(scripts, tmp_path, calls, name):
     (tmp_path / "hold").touch()
     caller = start(scripts, 5, 0)
     wait_until(lambda: len(list(tmp_path.glob("held-*"))) == 2)
     wait_until(lambda: next(tmp_path.rglob("journal")).read_bytes().count(b"\n") == 2)
     everyone = psutil.Process(caller.pid).children(recursive=True)
     assert len(everyone) == 5
-    blow(caller, everyone)
-    wait_until(
-        lambda: caller.poll() is not None and not any(is_alive(process.pid) for process in everyone),
-        seconds=5,
-    )
-    assert caller.stderr.read().count("Traceback") == (blow is BLOWS["Ctrl-C"])
+    BLOWS[name](caller, everyone)
+    wait_until(lambda: caller.poll() is not None and not any(is_alive(process.pid) for process in everyone))
+    assert caller.stderr.read().count("Traceback") == (name == "Ctrl-C")
 
     (tmp_path / "hold").unlink()
     calls.take()
@@ -111,7 +110,7 @@ WITHOUT_FLOCK = """
 """
 
 
-@pytest.mark.parametrize("flock_error", [None, "ENOSYS", "ENOLCK"])
+@pytest.mark.parametrize("flock_error", [None, slow("ENOSYS"), slow("ENOLCK")])
 def test_two_processes_on_one_job_compute_it_once(scripts, calls, tmp_path, flock_error):
     script = scripts.write("job.py", JOB)
     if flock_error:

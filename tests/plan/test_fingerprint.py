@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import numbers
+from helpers import numbers, slow
 
 import mapper
 
@@ -68,9 +68,23 @@ FILES = {
     "later.py": "def extra(): return 0",
     "script.py": SCRIPT,
 }
+EDITS = [
+    ("package/helpers.py", "STEP = 1", "STEP = 10", 14),
+    ("later.py", "return 0", "return 7", 12),
+    ("script.py", '"of", ', "", 4),
+    ("package/helpers.py", "x + STEP", "x - STEP", 3),
+    ("package/helpers.py", "more=0", "more=2", 7),
+    ("package/helpers.py", "return 0", "return 3", 8),
+    ("package/helpers.py", "PLAIN = 0", "PLAIN = 4", 9),
+    ("package/helpers.py", "left: int = 0", "left: int = 5", 10),
+    ("package/helpers.py", "bonus: int = 0", "bonus: int = 6", 11),
+    ("script.py", '"scale": 1', '"scale": 2', 6),
+    ("script.py", '"x": [0]', '"x": [8]', 13),
+]
 
 
-def test_the_cache_hits_across_processes_and_misses_after_every_real_change(scripts):
+@pytest.mark.parametrize("edits", [EDITS[:3], slow(EDITS[3:])], ids=["each file", "the rest"])
+def test_the_cache_hits_across_processes_and_misses_after_every_real_change(scripts, edits):
     def run(workers=1, seed=0, name="script.py"):
         return scripts.python(name, workers, env={"PYTHONHASHSEED": str(seed)}).stdout.split()
 
@@ -83,19 +97,7 @@ def test_the_cache_hits_across_processes_and_misses_after_every_real_change(scri
     (scripts.folder / "renamed.py").write_text((scripts.folder / "script.py").read_text())
     assert run(workers=3, seed=1) == run(workers=0, seed=2, name="renamed.py") == ["5"]
 
-    for name, old, new, expected in [
-        ("package/helpers.py", "STEP = 1", "STEP = 10", 14),
-        ("package/helpers.py", "x + STEP", "x - STEP", 3),
-        ("package/helpers.py", "more=0", "more=2", 7),
-        ("package/helpers.py", "return 0", "return 3", 8),
-        ("package/helpers.py", "PLAIN = 0", "PLAIN = 4", 9),
-        ("package/helpers.py", "left: int = 0", "left: int = 5", 10),
-        ("package/helpers.py", "bonus: int = 0", "bonus: int = 6", 11),
-        ("later.py", "return 0", "return 7", 12),
-        ("script.py", '"of", ', "", 4),
-        ("script.py", '"scale": 1', '"scale": 2', 6),
-        ("script.py", '"x": [0]', '"x": [8]', 13),
-    ]:
+    for name, old, new, expected in edits:
         scripts.write(name, FILES[name].replace(old, new))
         assert run() == ["called", str(expected)], new
         scripts.write(name, FILES[name])

@@ -15,6 +15,7 @@ import mapper
 EXAMPLES = REPOSITORY / "examples"
 
 
+@pytest.mark.slow
 def test_tokenize_text(scripts, tmp_path):
     from tokenizers import Tokenizer
 
@@ -43,6 +44,7 @@ def test_decode_audio(scripts, tmp_path):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_normalize_point_clouds(scripts, tmp_path):
     scripts.python(EXAMPLES / "normalize_point_clouds.py", "clouds", "--rows", 6, "--points", 500)
     raw, halved = (mapper.load(tmp_path / "clouds" / name) for name in ("raw", "halved"))
@@ -55,6 +57,7 @@ def test_normalize_point_clouds(scripts, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_point_cloud_statistics(scripts):
     runs = [
         scripts.python(EXAMPLES / "point_cloud_statistics.py", "clouds", "--points", 200) for _ in range(2)

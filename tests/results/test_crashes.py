@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from helpers import slow
 
 # Each trial is a fork of one warm process, which runs the job itself: a kill then stops every step,
 # those of commit, widening and publishing among them, and a trial takes milliseconds.
@@ -77,18 +78,18 @@ TRIALS = """
         run(**options)
         repeated = sorted(kept & set(map(int, open("calls"))))
         report["trials"].append({"code": code, "visible": seen, "repeated": repeated, "state": state()})
-        step += 1
+        step += int(sys.argv[2])
     print(json.dumps(report))
 """
 
 
-@pytest.mark.parametrize("scenario", ["new", pytest.param("replace", marks=pytest.mark.slow)])
-def test_a_crash_at_any_step_gives_the_result_of_an_undisturbed_run(scripts, scenario):
-    report = json.loads(scripts.run(TRIALS, scenario).stdout)
+@pytest.mark.parametrize(("scenario", "stride"), [("new", 5), slow("new", 1), slow("replace", 1)])
+def test_a_crash_at_any_step_gives_the_result_of_an_undisturbed_run(scripts, scenario, stride):
+    report = json.loads(scripts.run(TRIALS, scenario, stride).stdout)
     undisturbed, trials = report["undisturbed"], report["trials"]
     rows = {"x": list(range(6)), "v": [None, None, 1.0, 1.0, 0.5, 0.5]}
     assert undisturbed == ["x: int64\nv: double", rows, rows, ["_manifest.json"]]
-    assert len(trials) > 60
+    assert len(trials) > 60 // stride
     before = {"old": [1, 2]} if scenario == "replace" else None
     assert {json.dumps(trial["visible"]) for trial in trials} == {json.dumps(before), json.dumps(rows)}
     for step, trial in enumerate(trials):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import manifest_of, numbers, shards_of
+from helpers import manifest_of, numbers, shards_of, slow
 
 import mapper
 from mapper.api import exports
@@ -50,7 +50,7 @@ def test_opening_and_concatenating_touch_no_shard_and_a_row_touches_one(pool, tm
     assert mapped_shards(folder) == set()
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(70_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, slow(70_000)])
 def test_every_row_of_many_shards_is_read_with_few_descriptors(pool, scripts, tmp_path, count):
     with_shards(count, pool, tmp_path / "out")
     done = scripts.run("""

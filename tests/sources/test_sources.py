@@ -155,11 +155,11 @@ def comparable(rows):
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_a_hugging_face_dataset_is_what_it_shows_and_keeps_its_features(
-    hf, labelled, pool, tmp_path, change, on_disk
+    hf, labelled, shardings, tmp_path, change, on_disk
 ):
     labelled.save_to_disk(tmp_path / "saved", num_shards=3)
     theirs = change(hf, hf.load_from_disk(tmp_path / "saved") if on_disk else labelled)
-    result = pool.map(lambda row: {"sum": row["grid"].sum().item()}, theirs)
+    result = shardings[0].map(lambda row: {"sum": row["grid"].sum().item()}, theirs, cache=False)
     expected = [{**row, "sum": 4 * row["x"]} for row in comparable(theirs)]
     back = result.to_hf()
     assert comparable(result) == comparable(back) == expected

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import numbers, write_arrow
+from helpers import numbers, slow, write_arrow
 
 import mapper
 
@@ -64,8 +64,9 @@ def compose(pick, sources, depth):
     return joined, [{name: row.get(name) for name in joined.column_names} for row in rows + more]
 
 
-def test_any_composition_reads_pickles_and_maps_as_plain_lists_would(sources, shardings):
-    for seed in range(120):
+@pytest.mark.parametrize("seeds", [range(30), slow(range(30, 120))], ids=str)
+def test_any_composition_reads_pickles_and_maps_as_plain_lists_would(sources, shardings, seeds):
+    for seed in seeds:
         pick = random.Random(seed)
         data, rows = compose(pick, sources, depth=pick.randint(1, 4))
         indices = pick.choices(range(len(rows)), k=5) if rows else []
@@ -175,7 +176,7 @@ def test_concat_of_tensors_with_different_shapes():
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", slow("spawn")])
 def test_a_view_works_in_a_shuffled_data_loader_with_workers(scripts, context):
     done = scripts.run(f"""
         import numpy as np, torch, mapper

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import numbers, returning
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mapper
@@ -34,7 +34,6 @@ def inline(shardings):
     return shardings[2]
 
 
-@settings(max_examples=40)
 @given(st.lists(JSON_VALUES, min_size=1, max_size=4))
 def test_any_json_value_comes_back_as_it_was(inline, values):
     schema = {"v": mapper.Json(), "inner": {"all": [mapper.Json()]}}

@@ -55,6 +55,7 @@ def test_imports_stay_light_in_the_caller_and_in_workers(scripts):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_a_caller_that_has_used_torch_threads_does_not_hang_its_workers(scripts):
     done = scripts.run("""
         import torch, mapper

@@ -125,6 +125,7 @@ def test_a_callback_on_the_callers_collector_stays_with_the_caller(scripts):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_torch_s_grad_mode_and_default_dtype(scripts):
     source = """
     import torch
