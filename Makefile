@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # Pinned, so that pip takes a CPU build where one is on offer. For PyTorch's own index, add
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu to the environment.
 TORCH ?= torch==2.13.0
+# Or each of the hundreds of processes that the tests start would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-files bench-coordinator
 
@@ -55,7 +57,7 @@ bench-files: $(VENV)/.installed bytecode ## Recording and checking the files tha
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)
 
-# As a plain install would. Under PYTHONDONTWRITEBYTECODE every new process would compile the package again.
+# As a plain install would. The scripts that tests run write no bytecode themselves.
 bytecode: | $(BIN)/python
 	@$(BIN)/python -m compileall -q mapper workers
 
@@ -66,22 +68,18 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-# pip picks the build of torch; uv installs the rest in a tenth of the time. The tests start hundreds of
-# processes that write no bytecode, so what they may import is compiled here. Some packages hold files for
-# other Pythons, which fail to.
+# pip picks the build of torch; uv installs the rest in a tenth of the time, and compiles nothing.
+# Importing torch compiles the part of it that tests' scripts need.
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-UNUSED := /(tests?|models|sympy|_inductor|ray/(data|llm|rllib|serve|train|tune))/
-COMPILE := $(BIN)/python -m compileall -qq -j0 -x '$(UNUSED)' $(VENV)/lib || true
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile uv '$(TORCH)'
 	$(UV_INSTALL) '$(TORCH)' --editable '.[dev]'
-	$(COMPILE)
+	$(BIN)/python -c 'import torch'
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-cluster: $(VENV)/.installed-dev
 	$(UV_INSTALL) --editable '.[dev-cluster]'
-	$(COMPILE)
 	touch $@
 
 $(VENV)/.installed-slow: $(VENV)/.installed-cluster

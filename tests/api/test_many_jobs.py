@@ -21,7 +21,7 @@ def test_submit_takes_the_function_as_it_is_at_the_call(pool):
         pool.submit(dict, numbers(1), batch_size=0)
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_cancel_stops_a_job_and_keeps_its_finished_rows(pool, calls):
     fn = lambda row: (calls.add(row["x"]), time.sleep(0.05))[1]  # noqa: E731
     future = pool.submit(fn, numbers(60))

@@ -85,6 +85,7 @@ def test_flat_map_gives_any_number_of_rows_without_the_inputs_columns(mapped):
             mapped(lambda row: wrong, TABLE[:1], "flat_map")  # noqa: B023
 
 
+@pytest.mark.slow
 def test_one_row_that_yields_a_great_deal_runs_in_flat_memory(make_pool):
     def torrent(row):
         for _ in range(400):
@@ -171,7 +172,7 @@ class Model:
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_class_is_built_once_a_worker(make_pool, calls, workers):
     result = make_pool(workers=workers, shard_size=1).map(
         Model, numbers(30), fn_kwargs={"calls": calls, "scale": 2, "workers": workers}

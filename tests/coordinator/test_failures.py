@@ -49,7 +49,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "kind", "words"), FAULTS.values(), ids=FAULTS)
-@pytest.mark.any_backend(slow_on_ray=["sys.exit", "os._exit", "kill", "raise"])
+@pytest.mark.any_backend(slow_on_ray=FAULTS.keys() - {"hoard"})
 def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, words):
     def fn(row):
         return fault() if row["x"] == 5 else {"y": row["x"]}
@@ -146,7 +146,7 @@ def test_max_errors_allows_exactly_that_many_also_over_a_resume(make_pool):
         make_pool().map(fn, numbers(6), on_error="skip", max_errors=2)
 
 
-@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("batched", [False, slow(True)])
 @pytest.mark.parametrize(
     ("fault", "timeout"), [(lambda: 1 // 0, 120), (lambda: time.sleep(60), 1)], ids=["raise", "hang"]
 )
@@ -242,7 +242,7 @@ class FailsToLoad:
 
 
 @pytest.mark.parametrize(("fault", "words"), [(raise_picky, "slow down"), (segfault, "SIGSEGV")])
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=["segfault-SIGSEGV"])
 def test_a_worker_that_dies_while_starting_blames_no_row(pool, fault, words):
     with pytest.raises(mapper.MapError, match=f"could not start.*{words}") as caught:
         pool.map(FailsToLoad(fault), numbers(1000), on_error="skip")

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import PUBLIC_FILES
+from helpers import PUBLIC_FILES, slow
 
 import mapper
 
@@ -33,7 +33,8 @@ def assert_same(found, expected):
 @pytest.mark.parametrize(
     "path", FILES or [pytest.param(PUBLIC_FILES, marks=ABSENT)], ids=lambda path: path.name
 )
-def test_a_file_comes_through_a_map_unchanged(shardings, path):
+@pytest.mark.parametrize("has_workers", [False, slow(True)], ids=["inline", "workers"])
+def test_a_file_comes_through_a_map_unchanged(shardings, path, has_workers):
     if path.stem == "duplicate_fieldnames":
         with pytest.raises(mapper.InputError, match="two columns named 'ints'"):
             mapper.load(path)
@@ -49,7 +50,11 @@ def test_a_file_comes_through_a_map_unchanged(shardings, path):
     assert repr(data).startswith(f"Dataset: {len(expected):,} row")
     added = pa.field("added", pa.int64())
     for pool, fn, options in [
-        (shardings[0], lambda batch, rows: {"added": rows}, {"batched": True, "batch_size": 7}),
+        (
+            shardings[0 if has_workers else 1],
+            lambda batch, rows: {"added": rows},
+            {"batched": True, "batch_size": 7},
+        ),
         (shardings[1], lambda row, index: {"added": index}, {}),
         (shardings[2], lambda row, index: {"added": index}, {}),
         (

@@ -233,6 +233,7 @@ def test_schema_and_file_format_settle_what_a_file_does_not_say(load):
 @pytest.mark.parametrize(
     ("name", "template"), [("t.csv", "a,b\n1,{}\n2,y\n"), ("t.jsonl", '{{"b": "y"}}\n{{"b": "{}"}}\n')]
 )
+@pytest.mark.slow
 def test_very_long_lines_are_read_up_to_the_limit(load, monkeypatch, name, template):
     assert "x" * 20_000_000 in load(name, template.format("x" * 20_000_000))["b"]
     monkeypatch.setattr(text_file, "MAX_RECORD_CHARS", 2_000_000)

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import numbers, returning, shards_of
+from helpers import numbers, returning, shards_of, slow
 from PIL import Image
 
 import mapper
@@ -18,7 +18,7 @@ def assert_same(found, expected):
     assert found.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("shape", [(6,), (2, 3), (1, 2, 3)])
+@pytest.mark.parametrize("shape", [(6,), (2, 3), slow((1, 2, 3))])
 @pytest.mark.parametrize(
     "dtype", ["bool", "uint8", "int64", "uint64", "float16", "float32", "complex64", "datetime64[ms]", "U1"]
 )
