@@ -128,3 +128,23 @@ def test_closures_partials_methods_and_submodules_ship(scripts):
     )
     assert done.stdout == "[6, 24]\n[11, 15]\n[12, 13]\n['a', 'a']\n"
     assert (done.stderr.count("Warning"), "the function changes 'total'" in done.stderr) == (1, True)
+
+
+def test_jobs_that_read_a_module_in_several_threads_do_not_disturb_each_other(scripts):
+    scripts.write("long.py", "".join(f"def f{n}(x): return [x + {n}]\n" for n in range(300)))
+    source = """
+    import gc, time, warnings, mapper
+    from concurrent.futures import ThreadPoolExecutor
+
+    def fn(row):
+        import long
+        return {"y": long.f1(row["x"])}
+
+    with mapper.Pool(workers=1) as pool, ThreadPoolExecutor(4) as threads:
+        pool.map(fn, {"x": [9]})
+        filters = list(warnings.filters)
+        gc.callbacks.append(lambda *_: time.sleep(0.001))  # Lets another thread in, as a finalizer may.
+        print(list(threads.map(lambda x: pool.map(fn, {"x": [x]})[0]["y"], range(4))))
+        print(warnings.filters == filters)
+    """
+    assert scripts.run(source).stdout == "[[1], [2], [3], [4]]\nTrue\n"

@@ -3,6 +3,7 @@
 import ast
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,11 +69,19 @@ def top_level_imports(source: bytes, location: str) -> set[str]:
     return {one.name.partition(".")[0] for one in _imports_in(_parse(source, location)) if not one.level}
 
 
+# Two threads in `catch_warnings` can leave every warning off for good. Two in `ast.parse` raise
+# SystemError on some Pythons, such as 3.11.7 (python/cpython#106905).
+_parsing = threading.RLock()
+os.register_at_fork(
+    before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+)
+
+
 def _parse(source: bytes, location: str) -> ast.Module | None:
     if not location.endswith(".py"):
         return None
     try:
-        with warnings.catch_warnings():
+        with _parsing, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(source)
     except (SyntaxError, ValueError):
