@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # Or each of the hundreds of processes that the tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-files bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-files bench-reuse bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -53,6 +53,14 @@ bench-reading: $(VENV)/.installed-dev bytecode ## Opening, scanning and random r
 
 bench-files: $(VENV)/.installed bytecode ## Recording and checking the files that a function reads
 	$(BIN)/python -m benchmarks.files $(ARGS)
+
+# The second part downloads GPT-2's tokenizer. A miss in one part does not skip the others.
+bench-reuse: $(PEERS)/.installed bytecode ## Adding a column beside Lance and `datasets`; reruns of an edited pipeline
+	missed=0; \
+	benchmarks/offline $(PEERS)/bin/python -m benchmarks.append || missed=1; \
+	$(PEERS)/bin/python -m benchmarks.iterate || missed=1; \
+	benchmarks/offline $(PEERS)/bin/python -m benchmarks.reuse_growth || missed=1; \
+	exit $$missed
 
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)
