@@ -37,9 +37,13 @@ _HOMES = [
     ),
 ]
 _LATER_HOMES = {
+    "mapper.api.splits": "Splits",
     "mapper.sources.formats.parquet": "MicrosecondParquetFile",
+    "mapper.sources.shards": "Layer RemoteLayer",
     "mapper.sources.views.added": "Extended",
+    "mapper.sources.views.beside": "Beside",
     "mapper.sources.views.columns": "FeatureCast Restored",
+    "mapper.sources.views.rows": "Picked",
     "mapper.values.features": "ClassLabel Image Json new_class_label new_feature",
 }
 _HOMES += [(now, __name__, names) for now, names in _LATER_HOMES.items()]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from ..errors import Failure, OptionError, suggest
 from ..fs.paths import parse_path
 from ..sources.source import Source
-from ..sources.views.columns import Projection, check_columns, declare
+from ..sources.views.columns import Described, Projection, check_columns, declare
 from ..sources.views.rows import Selection
 from ..stored import stored
 from ..validation import whole_number
@@ -25,13 +25,18 @@ from . import exports
 from .column import Column
 from .formatter import Formatter
 from .indices import checked_index, checked_indices, permutation, split_sizes
+from .methods import JobMethods
 from .preview import Preview
+from .splits import Splits
+
+if TYPE_CHECKING:
+    from .history import HistoryStep
 
 DECODED_ROWS = 1024
 DECODED_BYTES = 1 << 20
 
 
-class Dataset:
+class Dataset(JobMethods):
     """Rows on disk or in memory, read on demand. Get one from `mapper.load` or from a `Pool`.
 
     A dataset never changes: it gives the rows that it was opened with, or raises.
@@ -69,8 +74,23 @@ class Dataset:
 
     @property
     def path(self) -> Path | str | None:
-        """The folder or file that the dataset is the whole of, or its `s3://` URI. None for a view."""
+        """The folder or file that the dataset is the whole of, or its `s3://` URI. None for a view.
+
+        A cached result is written out as plain shards when this is first used.
+        """
+        if isinstance(self._path, Path) and isinstance(self._source, Described):
+            from ..coordinator.flattening import flatten
+
+            if self._source.describe()["kind"] == "result":
+                flatten(self._path)
         return self._path
+
+    @property
+    def history(self) -> list[HistoryStep]:
+        """The jobs that made these rows, oldest first."""
+        from .history import history_of
+
+        return history_of(self._source)
 
     @property
     def failures(self) -> list[Failure]:
@@ -158,13 +178,13 @@ class Dataset:
         *,
         shuffle: bool = True,
         seed: int | None = None,
-    ) -> dict[str, Dataset]:
+    ) -> Splits:
         """Views named "train" and "test". A size is a number of rows, or a share; by default a quarter is test."""
         train, test = split_sizes(len(self), train_size, test_size)
         if not shuffle:
-            return {"train": self.select(range(train)), "test": self.select(range(train, train + test))}
+            return Splits(train=self.select(range(train)), test=self.select(range(train, train + test)))
         shuffled = self.shuffle(seed)
-        return {"train": shuffled.select(range(test, test + train)), "test": shuffled.select(range(test))}
+        return Splits(train=shuffled.select(range(test, test + train)), test=shuffled.select(range(test)))
 
     def _named(self, names: str | Iterable[str], argument: str) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)

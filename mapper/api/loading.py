@@ -25,11 +25,14 @@ from ..sources.options import FileOptions, LoadSettings
 from ..sources.partitions import is_partition, partition_of
 from ..sources.results import finished_manifest, is_result, result_source
 from ..sources.source import Source
+from ..sources.views.beside import set_beside
 from ..sources.views.columns import check_columns, declare
 from ..sources.views.joined import join
+from ..validation import whole_number
 from ..values.declared import declared_schema
 from ..values.formats import Format, FormatOptions, checked_format
 from .dataset import Dataset
+from .splits import Splits
 
 
 def load(
@@ -69,21 +72,25 @@ def load_splits(
     file_format: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
-) -> dict[str, Dataset]:
+) -> Splits:
     """Open every split of a folder, of files named by split, or of a mapping from names to sources."""
     loader = _Loader(None, columns, FileOptions(declared_schema(schema), file_format, encoding, delimiter))
-    return {
-        name: loader.finish(loader.open(one)) for name, one in loader.splits(source, by_names=True).items()
-    }
+    return Splits(
+        {name: loader.finish(loader.open(one)) for name, one in loader.splits(source, by_names=True).items()}
+    )
 
 
-def concat(datasets: Iterable[Any]) -> Dataset:
-    """The rows of several datasets end to end, with no copy. Columns match by name, and widen as in `map`."""
+def concat(datasets: Iterable[Any], axis: int = 0) -> Dataset:
+    """A view of several datasets' rows end to end, or with `axis=1`, of their columns side by side.
+
+    End to end, columns match by name, and widen as in `map`.
+    """
+    combine = set_beside if whole_number("axis", axis, 0, 1) else join
     if isinstance(datasets, Dataset | Mapping | str) or not (parts := [load(one) for one in datasets]):
         raise OptionError("concat takes a list of one or more datasets.")
     formats = {(part._format, part._options) for part in parts}
     format, options = formats.pop() if len(formats) == 1 else ("python", FormatOptions())
-    return Dataset(join([part._source for part in parts]), format, options=options)
+    return Dataset(combine([part._source for part in parts]), format, options=options)
 
 
 def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format, FormatOptions]]:
@@ -95,9 +102,14 @@ def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Fo
 
 
 def open_result(
-    folder: AnyPath, manifest: Manifest, settings: LoadSettings, format: Format = "python"
+    folder: AnyPath,
+    manifest: Manifest,
+    settings: LoadSettings,
+    format: Format = "python",
+    prefers_layers: bool = False,
 ) -> Dataset:
-    return Dataset(result_source(folder, manifest, settings), format, for_user(folder), manifest.failures)
+    source = result_source(folder, manifest, settings, prefers_layers=prefers_layers)
+    return Dataset(source, format, for_user(folder), manifest.failures)
 
 
 def is_splits(source: Any) -> bool:
@@ -158,7 +170,7 @@ class _Loader:
             and self.columns is None
             and not len(self.options.declared)
         )
-        if paths and is_whole and dataset.path is None and (path := parse_path(paths[0])).exists():
+        if paths and is_whole and dataset._path is None and (path := parse_path(paths[0])).exists():
             dataset._path = for_user(absolute(path))
         return dataset
 

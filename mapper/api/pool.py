@@ -30,6 +30,7 @@ from ..warning import warn
 from .dataset import Dataset
 from .folding import fold
 from .loading import inputs_of, open_result
+from .splits import Splits
 
 CLOSE_WAIT_SECONDS = 5.0
 
@@ -174,7 +175,10 @@ class Pool:
                 f"{count_text(len(failures), 'row')} failed and {'was' if len(failures) == 1 else 'were'} left out; "
                 f"see the result's .failures. The first is row {failures[0].row}: {printable(failures[0].message)}"
             )
-        return open_result(published.root, published.manifest, self.config, published.format)
+        # The same source whether or not `path` has been used, for the sake of a function that captures it.
+        return open_result(
+            published.root, published.manifest, self.config, published.format, prefers_layers=True
+        )
 
     def _run(self, requests: list[Request], stop: StopRequest) -> Any:
         jobs = [functools.partial(self._result, request) for request in requests]
@@ -188,7 +192,7 @@ class Pool:
             results = run_together(jobs, stop, defers=defers, overlap=overlap)
         else:
             results = [job(stop) for job in jobs]
-        return {request.split: result for request, result in zip(requests, results, strict=True)}
+        return Splits({str(request.split): one for request, one in zip(requests, results, strict=True)})
 
     @contextlib.contextmanager
     def _job(self) -> Iterator[StopRequest]:

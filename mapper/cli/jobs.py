@@ -98,5 +98,5 @@ def verify(path: AnyPath, as_json: bool) -> bool:
 def resume(path: AnyPath) -> bool:
     with Pool() as pool:
         result = pool.resume(str(path))
-    print(printable(f"{count_text(len(result), 'row')} in {path}"))
+    print(printable(f"{count_text(len(result), 'row')} in {result.path}"))
     return True

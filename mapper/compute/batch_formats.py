@@ -11,11 +11,11 @@ from ..values.columns import KEEP, OutputColumn, arrow_column, as_column
 from ..values.copies import is_unchanged
 from ..values.decode import decode_column
 from ..values.facts import INPUT, TYPED
-from ..values.kinds import has_media
+from ..values.kinds import contains, has_media, same_type
 from ..values.tables import UnstorableRow
 from .calling import wrong_return
 from .plan import Plan
-from .row import DELETED, UnreadColumn, new_row, updates_of
+from .row import DELETED, Row, Seen, UnreadColumn, new_row, updates_of
 
 _TO_REMOVE = b"mapper.remove"
 
@@ -25,11 +25,21 @@ class Batch(ABC):
 
     argument: Any
 
-    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+    def __init__(
+        self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan, row_class: type[Row]
+    ) -> None:
         self._table = table
         self._fields = fields
         self._removed = plan.removed
         self._shown = [name for name in fields if name not in plan.hidden_columns]
+        self._open(plan, row_class)
+        if not isinstance(self.argument, Row):  # What is read of a table cannot be seen.
+            row_class._seen.read.update(plan.input_columns or self._shown)
+            row_class._seen.lists |= plan.input_columns is None
+
+    @abstractmethod
+    def _open(self, plan: Plan, row_class: type[Row]) -> None:
+        """Set `argument`."""
 
     @abstractmethod
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -52,12 +62,24 @@ class Batch(ABC):
 
     def _columns(self, updates: dict[Any, Any]) -> dict[str, OutputColumn]:
         return {
-            name: arrow_column(self._table[name], INPUT, self._fields[name])
-            if value is KEEP
-            else as_column(name, value)
+            name: self._kept(name) if value is KEEP or self._is_given(name, value) else as_column(name, value)
             for name, value in updates.items()
             if value is not DELETED
         }
+
+    def _kept(self, name: str) -> OutputColumn:
+        return arrow_column(self._table[name], INPUT, self._fields[name])
+
+    def _is_given(self, name: str, data: Any) -> bool:
+        """Whether this is the input's own column, and not merely an equal one."""
+        if not isinstance(data, pa.ChunkedArray) or name not in self._fields:
+            return False
+        own = self._table[name]
+        return (
+            same_type(data.type, own.type)
+            and list(map(_memory, data.chunks)) == list(map(_memory, own.chunks))
+            and (not contains(own.type, pa.types.is_dictionary) or data.equals(own))
+        )
 
     def _from_table(self, table: pa.Table | pa.RecordBatch) -> dict[str, OutputColumn]:
         columns: dict[str, OutputColumn] = {}
@@ -69,8 +91,10 @@ class Batch(ABC):
                 raise UnstorableRow(
                     f"the returned table has two columns named {field.name!r}. Use set_column."
                 )
-            columns[field.name] = arrow_column(
-                data, TYPED, pa.field("", field.type, field.nullable, metadata or None)
+            field = pa.field(field.name, field.type, field.nullable, metadata or None)
+            is_given = self._is_given(field.name, data) and field.equals(self._table.field(field.name), True)
+            columns[field.name] = (
+                self._kept(field.name) if is_given else arrow_column(data, TYPED, field.with_name(""))
             )
         return columns
 
@@ -90,17 +114,30 @@ class Batch(ABC):
         return series
 
 
+def _memory(array: pa.Array) -> object:
+    children = map(array.field, range(array.type.num_fields)) if pa.types.is_struct(array.type) else ()
+    inner = [*children, *([array.values] if hasattr(array, "values") else ())]
+    return (
+        len(array),
+        array.offset,
+        [one and one.address for one in array.buffers()],
+        list(map(_memory, inner)),
+    )
+
+
 class MappingBatch(Batch):
-    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
-        super().__init__(table, fields, plan)
-        self._unread = {name: _unread_column(table, fields[name], plan) for name in self._shown}
-        self.argument = new_row(self._unread, 0)
+    def _open(self, plan: Plan, row_class: type[Row]) -> None:
+        self._unread = {
+            name: _unread_column(self._table, self._fields[name], plan, row_class._seen)
+            for name in self._shown
+        }
+        self.argument = new_row(row_class, self._unread, 0)
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
         return updates_of(self.argument, returned, self._unread, self._removed)
 
 
-def _unread_column(table: pa.Table, field: pa.Field, plan: Plan) -> UnreadColumn:
+def _unread_column(table: pa.Table, field: pa.Field, plan: Plan, seen: Seen) -> UnreadColumn:
     """Must not refer to its `Batch`: a cycle would keep the input until the garbage collector came."""
     options = plan.format_options
     format = options.format_of(field.name, plan.format)
@@ -108,13 +145,12 @@ def _unread_column(table: pa.Table, field: pa.Field, plan: Plan) -> UnreadColumn
     def decoded() -> list[Any]:
         return [options.typed(decode_column(table[field.name], field.type, format), format)]
 
-    return UnreadColumn(decoded, False, format, has_media(field.type))
+    return UnreadColumn(seen.reading(field.name, decoded), False, format, has_media(field.type))
 
 
 class ArrowBatch(Batch):
-    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
-        super().__init__(table, fields, plan)
-        self.argument = table = table.select(self._shown) if plan.hidden_columns else table
+    def _open(self, plan: Plan, row_class: type[Row]) -> None:
+        self.argument = table = self._table.select(self._shown) if plan.hidden_columns else self._table
         if self._removed:
             # The mark survives a filter or an added column, but not the column being built anew.
             marked = [
@@ -132,12 +168,11 @@ class ArrowBatch(Batch):
 
 
 class FrameBatch(Batch):
-    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+    def _open(self, plan: Plan, row_class: type[Row]) -> None:
         from ..values.frames import TrackedFrame, to_frame
 
-        super().__init__(table, fields, plan)
         self._given = list(self._shown if plan.input_columns is None else dict.fromkeys(plan.input_columns))
-        frame, self._originals = to_frame(table.select(self._given), fields)
+        frame, self._originals = to_frame(self._table.select(self._given), self._fields)
         self.argument = TrackedFrame(frame) if self._removed else frame
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -152,11 +187,10 @@ class FrameBatch(Batch):
 
 
 class PolarsBatch(Batch):
-    def __init__(self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan) -> None:
+    def _open(self, plan: Plan, row_class: type[Row]) -> None:
         import polars
 
-        super().__init__(table, fields, plan)
-        self._original: Any = polars.from_arrow(table.select(self._shown))
+        self._original: Any = polars.from_arrow(self._table.select(self._shown))
         self.argument = self._original.clone()
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import dataclasses
 import functools
@@ -25,7 +26,7 @@ from .by_row_kinds import kept_columns
 from .calling import bind, wrong_return
 from .plan import PARTIAL_COLUMN
 from .retrying import Outcome, retried
-from .segment import OpenSegment, RowFailed, is_rows_fault
+from .segment import LoanRefused, OpenSegment, RowFailed, is_rows_fault
 from .verdicts import doubt_about
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ class BatchRunner:
         self._segment = segment
         self._fields = segment.builder.rules.source_fields
         self._call = bind(plan, segment.context)
+        self._notebook = segment.notebook
+        self._row_class = segment.notebook.seen.row_class()
+        self._mask: list[bool] | None = None
+        """What a filter last answered."""
         self._lookahead: Lookahead | None = None
         self._is_first_try = True
 
@@ -52,20 +57,23 @@ class BatchRunner:
                 live = ((table, rows) for table, rows in ahead if _call_on(rows) not in fatal)
                 units = (Unit(rows[0], functools.partial(self._start, table, rows)) for table, rows in live)
                 self._lookahead = cleanup.enter_context(contextlib.closing(Lookahead(units, self._segment)))
+            done = 0
             for table, rows in batches:
                 self._is_first_try = _call_on(rows) not in self._segment.terms.fatal_calls
                 self._run_batch(table, rows)
-                if not self._segment.advance(rows.stop):
+                if not self._segment.advance(done := done + len(rows)):
                     return
 
-    def _batches(self, source: Source) -> Iterator[tuple[pa.Table, range]]:
-        first_row = self._segment.start
-        for start in range(0, source.rows, self._plan.grid):
-            stop = min(start + self._plan.grid, source.rows)
-            yield source.table(start, stop), range(first_row + start, first_row + stop)
+    def _batches(self, source: Source) -> Iterator[tuple[pa.Table, Sequence[int]]]:
+        """A batch leaves out the rows that an earlier job has answered."""
+        segment, start = self._segment, 0
+        while start < source.rows:
+            stop = bisect.bisect_left(segment.todo, segment.row_at(start) + self._plan.grid)
+            yield source.table(start, stop), segment.numbers(start, stop)
+            start = stop
 
     def _start(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
-        batch = batch_class(self._plan.format)(table, self._fields, self._plan)
+        batch = batch_class(self._plan.format)(table, self._fields, self._plan, self._row_class)
         return batch, self._call(batch.argument, *([list(rows)] if self._plan.needs_indices else []))
 
     def _result(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
@@ -81,7 +89,8 @@ class BatchRunner:
     def _output(self, table: pa.Table, rows: Sequence[int], batch: Batch, returned: Any) -> Rows:
         form, is_merged = RETURNED_VALUE, True
         if self._plan.kind == "filter":
-            columns = kept_columns(table, _mask(returned, len(rows), self._segment.warn), self._fields)
+            self._mask = _mask(returned, len(rows), self._segment.warn)
+            columns = kept_columns(table, self._mask, self._segment)
         elif self._plan.kind == "reduce":
             columns, is_merged = {PARTIAL_COLUMN: PythonColumn([_pickled(returned)])}, False
         else:
@@ -91,7 +100,7 @@ class BatchRunner:
         locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
         return Rows(columns, count, locate, returns={form: rows[0]}, keeps_column_order=is_merged)
 
-    def _run_batch(self, table: pa.Table, rows: range) -> None:
+    def _run_batch(self, table: pa.Table, rows: Sequence[int]) -> None:
         try:
             self._attempt(table, rows, keep=True)
             return
@@ -101,14 +110,16 @@ class BatchRunner:
             failures = {one.failure.row: one for one in self._bad_rows(table, rows, failed)}
         if good := [row for row in rows if row not in failures]:
             try:
-                self._attempt(_select(table, [row - rows.start for row in good]), good, keep=True)
+                self._attempt(
+                    _select(table, [bisect.bisect_left(rows, row) for row in good]), good, keep=True
+                )
             except RowFailed as failed:  # They fail together though none does alone.
                 for row in good:
                     failures[row] = RowFailed(dataclasses.replace(failed.failure, row=row), failed.cause)
         for row in sorted(failures):
             self._segment.fail(failures[row])
 
-    def _bad_rows(self, table: pa.Table, rows: range, failure: RowFailed) -> Iterator[RowFailed]:
+    def _bad_rows(self, table: pa.Table, rows: Sequence[int], failure: RowFailed) -> Iterator[RowFailed]:
         """Halve a failed batch until the rows at fault stand alone."""
         if len(rows) == 1:
             yield failure
@@ -127,17 +138,28 @@ class BatchRunner:
         if failure := self._segment.terms.fatal_calls.get(call):
             raise RowFailed(failure)
         once = functools.partial(self._call_once, table, rows, call)
+        self._notebook.begin_calls()
         output, raised = retried(self._plan, once(), once, self._segment.context.cell)
+        self._notebook.end_calls(1)
         if raised is not None:
             raise RowFailed.by(raised, rows[0])
         try:
             _check_lengths(output.columns, rows)
             if keep:
-                self._segment.add(output)
+                self._keep(table, rows, output)
             else:
                 TableBuilder(self._segment.builder.rules).add(output)
         except UnstorableRow as error:
             raise RowFailed.by(error, rows[0]) from None
+
+    def _keep(self, table: pa.Table, rows: Sequence[int], output: Rows) -> None:
+        if self._mask is not None or output.count == len(rows):
+            self._segment.add(output, rows, self._mask)
+        elif self._segment.has_split_batches:
+            raise LoanRefused
+        else:
+            self._segment.add(output, rows[:1], [output.count])
+        self._notebook.note_batch(table, rows, output, self._mask)
 
     def _call_once(self, table: pa.Table, rows: Sequence[int], call: Call) -> Outcome:
         cell = self._segment.context.cell

@@ -1,9 +1,11 @@
 """Call the function once a row. The loop in `_call_each` is the hot path of the whole package."""
 
+import bisect
 import contextlib
 import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +19,7 @@ from ..values.columns import KEEP, ArrowColumn, OutputColumn, PythonColumn, arro
 from ..values.copies import SMALL_ATOMS, snapshot
 from ..values.decode import decode, is_immutable
 from ..values.encode import keys_in_order
-from ..values.facts import INPUT
+from ..values.facts import INPUT, Facts
 from ..values.formats import FormatOptions
 from ..values.kinds import has_media
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
@@ -36,7 +38,10 @@ STEP_SECONDS = 0.05
 @dataclass
 class Chunk:
     batch: pa.RecordBatch
-    first_row: int
+    done: int
+    """How many of the rows to run come before it."""
+    numbers: Sequence[int]
+    """Its rows' places in the input."""
     columns: dict[str, UnreadColumn]
 
 
@@ -47,6 +52,8 @@ class Step:
     begin: int
     results: list[Any] = field(default_factory=list)
     returned_none: set[int] = field(default_factory=set)
+    streamed: Facts | None = None
+    """Of what its one call has yielded and is already written."""
 
 
 class RowRunner:
@@ -56,6 +63,8 @@ class RowRunner:
         self._fields = segment.builder.rules.source_fields
         self._call = bind(plan, segment.context)
         self._takes_index = plan.needs_indices
+        self._notebook = segment.notebook
+        self._row_class = segment.notebook.seen.row_class()
         self._fatal = {call.position: failure for call, failure in segment.terms.fatal_calls.items()}
 
     def run(self, source: Source) -> None:
@@ -73,10 +82,12 @@ class RowRunner:
                     return
 
     def _chunks(self, source: Source) -> Iterator[Chunk]:
-        first_row = self._segment.start
+        done = 0
         for batch in recut(source.batches(0, source.rows), CHUNK_ROWS, CHUNK_BYTES):
-            yield Chunk(batch, first_row, self._unread_columns(batch))
-            first_row += batch.num_rows
+            yield Chunk(
+                batch, done, self._segment.numbers(done, done + batch.num_rows), self._unread_columns(batch)
+            )
+            done += batch.num_rows
 
     def _look_ahead(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
         """From here on, a call only collects the result of one made earlier. Returns how to end those."""
@@ -85,8 +96,8 @@ class RowRunner:
         call, takes_index = self._call, self._takes_index
 
         def start(chunk: Chunk, index: int) -> tuple[Row, Any]:
-            row = new_row(chunk.columns, index)
-            return row, call(row, chunk.first_row + index) if takes_index else call(row)
+            row = new_row(self._row_class, chunk.columns, index)
+            return row, call(row, chunk.numbers[index]) if takes_index else call(row)
 
         def collect(row: Row, number: int) -> Any:
             used, returned = lookahead.take(number)
@@ -94,10 +105,10 @@ class RowRunner:
             return row if returned is used else returned
 
         units = (
-            Unit(chunk.first_row + index, functools.partial(start, chunk, index))
+            Unit(number, functools.partial(start, chunk, index))
             for chunk in chunks
-            for index in range(chunk.batch.num_rows)
-            if chunk.first_row + index not in self._fatal
+            for index, number in enumerate(chunk.numbers)
+            if number not in self._fatal
         )
         lookahead = Lookahead(units, self._segment)
         self._call, self._takes_index = collect, True
@@ -108,14 +119,16 @@ class RowRunner:
         for (name, field_), array in zip(self._fields.items(), batch.columns, strict=True):
             if name not in options.hidden:
                 type_, format = field_.type, options.format_of(name, self._plan.format)
-                decoder = functools.partial(_decode_chunk, array, type_, format, options)
+                decoder = self._notebook.seen.reading(
+                    name, functools.partial(_decode_chunk, array, type_, format, options)
+                )
                 columns[name] = UnreadColumn(decoder, is_immutable(type_, format), format, has_media(type_))
         return columns
 
     def _run_chunk(self, chunk: Chunk) -> bool:
         segment, index = self._segment, 0
         while index < chunk.batch.num_rows:
-            if failure := self._fatal.get(chunk.first_row + index):
+            if failure := self._fatal.get(chunk.numbers[index]):
                 segment.fail(RowFailed(failure))
                 index += 1
             else:
@@ -124,21 +137,22 @@ class RowRunner:
                 if outcome.error is not None:
                     alone = functools.partial(self._run_step, chunk, index, index + 1)
                     if (error := retried(self._plan, outcome, alone, segment.context.cell).error) is not None:
-                        segment.fail(RowFailed.by(error, chunk.first_row + index))
+                        segment.fail(RowFailed.by(error, chunk.numbers[index]))
                     index += 1
-            if not segment.advance(chunk.first_row + index):
+            if not segment.advance(chunk.done + index):
                 return False
         return True
 
     def _step_end(self, chunk: Chunk, index: int) -> int:
-        if chunk.first_row + index == self._segment.start:
+        if chunk.done + index == 0:
             return index + 1  # Timed alone, to see whether the function sets itself up on first use.
-        fatal_indices = (row - chunk.first_row for row in self._fatal)
+        fatal_indices = (bisect.bisect_left(chunk.numbers, row) for row in self._fatal)
         return min([chunk.batch.num_rows, *(one for one in fatal_indices if one > index)])
 
     def _run_step(self, chunk: Chunk, begin: int, end: int) -> Outcome:
         """Calls and stores. The value is the index reached, and an error is that of the row there."""
         step, raised = Step(begin), None
+        self._notebook.begin_calls()
         try:
             self._call_each(chunk, step, end)
         except BaseException as error:
@@ -153,15 +167,15 @@ class RowRunner:
     def _call_each(self, chunk: Chunk, step: Step, end: int) -> None:
         """Stops early to let the results so far be written: when they are large, or have waited long."""
         call, takes_index = self._call, self._takes_index
-        cell, columns, first_row = self._segment.context.cell, chunk.columns, chunk.first_row
+        cell, columns, row_class = self._segment.context.cell, chunk.columns, self._row_class
         append, clock, atoms = step.results.append, time.monotonic, SMALL_ATOMS
         deadline, held_bytes = clock() + STEP_SECONDS, 0
-        for index in range(step.begin, end):
-            cell[POSITION] = first_row + index
-            row = Row(columns)
+        for index, number in enumerate(chunk.numbers[step.begin : end], step.begin):
+            cell[POSITION] = number
+            row = row_class(columns)
             row._index = index
             row._changes = None
-            returned = call(row, first_row + index) if takes_index else call(row)
+            returned = call(row, number) if takes_index else call(row)
             if type(returned) is dict and row._changes is None:
                 updates = returned.copy()
             else:
@@ -184,17 +198,46 @@ class RowRunner:
     def _store(self, chunk: Chunk, step: Step) -> None:
         start, end = step.begin, step.begin + len(step.results)
         stop = end
+        self._notebook.end_calls(end - start)
         while start < end:
             try:
-                self._segment.add(self._rows(chunk, step, start, stop))
+                self._add(chunk, step, start, stop)
                 start, stop = stop, end
             except UnstorableRow as error:
-                if error.row is not None and error.row > chunk.first_row + start:
-                    stop = error.row - chunk.first_row  # First the rows before it.
+                if error.row is not None and error.row > chunk.numbers[start]:
+                    stop = bisect.bisect_left(chunk.numbers, error.row)  # First the rows before it.
                 else:
-                    self._segment.fail(RowFailed.by(error, chunk.first_row + start))
+                    self._segment.fail(RowFailed.by(error, chunk.numbers[start]))
                     start, stop = start + 1, end
-            self._segment.reached = chunk.first_row + start
+            self._segment.reached = self._segment.row_at(chunk.done + start)
+
+    def _add(self, chunk: Chunk, step: Step, start: int, stop: int) -> None:
+        results, numbers = step.results[start - step.begin : stop - step.begin], chunk.numbers[start:stop]
+        rows, counts = self._rows(chunk, step, start, stop), self._counts(results)
+        self._segment.add(rows, numbers, counts)
+        if step.streamed:
+            self._segment.builder.latest = step.streamed
+        self._notebook.note_rows(
+            chunk.batch[start:stop],
+            numbers,
+            rows,
+            counts,
+            lambda: self._shapes(results, start, step, rows),
+            lambda index: self._rows(chunk, step, start + index, start + index + 1),
+        )
+
+    def _counts(self, results: list[Any]) -> Sequence[int] | None:
+        """The output rows of each call, unless that is always one."""
+        return None
+
+    def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
+        """For each output row, its keys in order; and what it deleted or returned, which both may look like None."""
+        shapes: Iterable[Hashable] = map(tuple, results)
+        for name in self._fields.keys() & rows.first_rows.keys():
+            shapes = zip(shapes, [one.get(name) is DELETED for one in results], strict=True)
+        if step.returned_none:
+            shapes = zip(shapes, map(step.returned_none.__contains__, itertools.count(start)), strict=False)
+        return shapes
 
     def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
         updates = step.results[start - step.begin : stop - step.begin]
@@ -214,12 +257,11 @@ class RowRunner:
         for name in first_rows:
             if name not in self._fields:
                 columns[name] = PythonColumn([one.get(name) for one in updates])
-        first_row = chunk.first_row + start
         first_none = min((index for index in step.returned_none if start <= index < stop), default=None)
         first_value = next((index for index in range(start, stop) if index not in step.returned_none), None)
         firsts = {RETURNED_NONE: first_none, RETURNED_VALUE: first_value}
-        returns = {form: chunk.first_row + index for form, index in firsts.items() if index is not None}
-        return Rows(columns, stop - start, lambda index: first_row + index, first_rows, returns)
+        returns = {form: chunk.numbers[index] for form, index in firsts.items() if index is not None}
+        return Rows(columns, stop - start, lambda index: chunk.numbers[start + index], first_rows, returns)
 
 
 def _overwritten(

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import pyarrow as pa
 from mapper_workers.protocol import POSITION
 
 from ..values.batches import take_rows
-from ..values.columns import OutputColumn, arrow_column, columns_of
-from ..values.facts import INPUT
+from ..values.columns import OutputColumn, PassedColumn, arrow_column, columns_of
+from ..values.facts import INPUT, Facts
 from ..values.tables import RETURNED_VALUE, Rows, UnstorableRow
 from .by_row import HELD_BYTES, STEP_SECONDS, Chunk, RowRunner, Step, copy_of
 from .calling import wrong_return
@@ -25,7 +25,10 @@ STREAMING_BYTES = 8 << 20
 """A row that yields more than this is written while it is still yielding."""
 
 
-def kept_columns(table: pa.Table, mask: Any, fields: Mapping[str, pa.Field]) -> dict[str, OutputColumn]:
+def kept_columns(table: pa.Table, mask: list[bool], segment: OpenSegment) -> dict[str, OutputColumn]:
+    fields = segment.builder.rules.source_fields
+    if segment.leaves_out_passed:
+        return dict.fromkeys(fields, PassedColumn(sum(mask)))
     kept, start = [], 0
     for batch in table.to_batches():
         kept += take_rows(batch, np.flatnonzero(mask[start : (start := start + batch.num_rows)]))
@@ -41,13 +44,13 @@ class _SimpleRunner(RowRunner):
     def _call_each(self, chunk: Chunk, step: Step, end: int) -> None:
         cell, deadline, held_bytes = self._segment.context.cell, time.monotonic() + STEP_SECONDS, 0
         for index in range(step.begin, end):
-            cell[POSITION] = chunk.first_row + index
-            held_bytes += self._take(chunk, step, new_row(chunk.columns, index))
+            cell[POSITION] = chunk.numbers[index]
+            held_bytes += self._take(chunk, step, new_row(self._row_class, chunk.columns, index))
             if held_bytes > HELD_BYTES or time.monotonic() > deadline:
                 return
 
     def _result(self, chunk: Chunk, row: Row) -> Any:
-        return self._call(row, chunk.first_row + row._index) if self._takes_index else self._call(row)
+        return self._call(row, chunk.numbers[row._index]) if self._takes_index else self._call(row)
 
 
 class FilterRunner(_SimpleRunner):
@@ -67,16 +70,22 @@ class FilterRunner(_SimpleRunner):
         return 0
 
     def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
-        mask, first_row = step.results[start - step.begin : stop - step.begin], chunk.first_row + start
-        columns = kept_columns(pa.Table.from_batches([chunk.batch[start:stop]]), mask, self._fields)
+        mask, first_row = step.results[start - step.begin : stop - step.begin], chunk.numbers[start]
+        columns = kept_columns(pa.Table.from_batches([chunk.batch[start:stop]]), mask, self._segment)
         return Rows(columns, sum(mask), lambda _: first_row, returns={RETURNED_VALUE: first_row})
+
+    def _counts(self, results: list[Any]) -> Sequence[int]:
+        return results
+
+    def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
+        return ()
 
 
 class FlatMapRunner(_SimpleRunner):
     """A result is the list of rows that one input row gave, less those already written."""
 
     def _take(self, chunk: Chunk, step: Step, row: Row) -> int:
-        number, segment = chunk.first_row + row._index, self._segment
+        number, segment = chunk.numbers[row._index], self._segment
         returned = self._result(chunk, row)
         if returned is not None and (
             isinstance(returned, Mapping | str | bytes) or not isinstance(returned, Iterable)
@@ -96,11 +105,11 @@ class FlatMapRunner(_SimpleRunner):
                             self._store(chunk, step)
                             step.begin, step.results = row._index, []
                             savepoint = segment.savepoint()
-                        segment.add(_as_rows([rows], number))
+                        self._stream(rows, number, step)
                     rows, size = [], 0
             if savepoint is not None:
                 with _ending_the_task():
-                    segment.add(_as_rows([rows], number))
+                    self._stream(rows, number, step)
                 rows = []
         except BaseException:
             if savepoint is not None:
@@ -110,12 +119,22 @@ class FlatMapRunner(_SimpleRunner):
         return size if savepoint is None else STREAMING_BYTES
 
     def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
-        return _as_rows(step.results[start - step.begin : stop - step.begin], chunk.first_row + start)
+        return _as_rows(step.results[start - step.begin : stop - step.begin], chunk.numbers[start:stop])
+
+    def _stream(self, rows: list[dict[Any, Any]], number: int, step: Step) -> None:
+        self._segment.add(_as_rows([rows], [number]), [number], [len(rows)])
+        step.streamed = (step.streamed or Facts()).merge(self._segment.builder.latest)
+
+    def _counts(self, results: list[Any]) -> Sequence[int]:
+        return list(map(len, results))
+
+    def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
+        return (tuple(row) for group in results for row in group)
 
 
-def _as_rows(groups: list[list[dict[Any, Any]]], first_row: int) -> Rows:
-    rows = [row for group in groups for row in group]
-    owners = [first_row + index for index, group in enumerate(groups) for _ in group] or [first_row]
+def _as_rows(groups: list[list[dict[Any, Any]]], numbers: Sequence[int]) -> Rows:
+    rows, first_row = [row for group in groups for row in group], numbers[0]
+    owners = [number for number, group in zip(numbers, groups, strict=True) for _ in group] or [first_row]
     columns, first_rows = columns_of(rows)
     returns = {RETURNED_VALUE: first_row}
     return Rows(columns, len(rows), owners.__getitem__, first_rows, returns, keeps_column_order=False)

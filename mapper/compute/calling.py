@@ -15,6 +15,7 @@ from mapper_workers.protocol import Context
 from mapper_workers.shipping.flows import uses_of_argument
 
 from ..values.tables import UnstorableRow
+from .draws import Draws
 from .plan import Plan
 from .row import Row, fill
 from .watcher import Watcher
@@ -25,11 +26,12 @@ class Prepared(NamedTuple):
     watcher: Watcher | None = None
     passes_row_on: bool = False
     """To code that cannot be followed, and may read a dict's storage directly."""
+    draws: Draws | None = None
 
 
 def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collection[str]) -> Prepared:
     """Once a worker: `setup` runs and a class is built here. What they read counts for every row."""
-    watcher = Watcher(hashed_modules) if is_watched else None
+    watcher, draws = Watcher(hashed_modules) if is_watched else None, Draws()
     try:
         fn, kwargs, *setups = load()
         for setup in filter(None, setups):
@@ -39,7 +41,8 @@ def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collectio
         if watcher:
             watcher.close()
         raise
-    return Prepared(fn, watcher, () in uses_of_argument(fn, 0))
+    draws.look_at(fn)
+    return Prepared(fn, watcher, () in uses_of_argument(fn, 0), draws)
 
 
 def bind(plan: Plan, context: Context) -> Callable[..., Any]:

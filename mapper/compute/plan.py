@@ -80,6 +80,9 @@ class Options:
         "error", Role.CALL, 'Where `output` holds another job: "error", "restart", or "keep" its rows.'
     )
     cache: Flag = _option(True, Role.CALL, "False computes everything again.")
+    reuse: Literal["auto", "rows", False] = _option(
+        "auto", Role.RUN, 'What earlier jobs may answer: "auto", "rows" of a batched job too, or False.'
+    )
     desc: str | None = _option(None, Role.RUN, "The progress bar's label.")
 
 
@@ -96,6 +99,10 @@ class Plan(Options):
     plain_columns: tuple[str, ...] = _option((), Role.VALUES)
     stands_alone: bool = _option(False, Role.RUN)
     """Whether the result must hold the bytes of images that its input has as paths."""
+    is_layered: bool = _option(False, Role.RUN)
+    """Whether it stores only what it makes, as in the cache."""
+    holds_generator: bool = _option(False, Role.RUN)
+    """Whether the function captured a random generator."""
     # These three are stored under keys of their own.
     declared: bytes = _option(schema_to_bytes(pa.schema([])), Role.CALL)
     grid: int = _option(1, Role.CALL)
@@ -121,6 +128,11 @@ class Plan(Options):
     @property
     def needs_indices(self) -> bool:
         return self.with_indices or self.seed is not None
+
+    @property
+    def can_split_batches(self) -> bool:
+        """Whether a batch may have an answer for each of its rows. A seed goes by the batch's first."""
+        return self.kind != "reduce" and not (self.batched and self.seed is not None)
 
     @property
     def is_watched(self) -> bool:

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Set
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import pyarrow as pa
 
 from ..values.columns import KEEP
 from ..values.copies import is_unchanged, thaw
 
-_stored = dict.__getitem__
+_stored, _has = dict.__getitem__, dict.__contains__
 _NO_DEFAULT: Any = object()
 
 
@@ -44,6 +44,27 @@ class UnreadColumn:
     __bool__ = __str__ = __repr__ = _refuse
 
 
+class Seen:
+    """What the calls of one task have asked of their rows so far."""
+
+    def __init__(self) -> None:
+        self.read: set[str] = set()
+        self.probed: set[Any] = set()
+        """Keys that were looked for, present or not."""
+        self.lists = False
+
+    def reading(self, name: str, decode: Callable[[], Any]) -> Callable[[], Any]:
+        def read() -> Any:
+            self.read.add(name)
+            return decode()
+
+        return read
+
+    def row_class(self) -> "type[Row]":
+        """Its rows report here. On the class, that costs a row nothing."""
+        return cast("type[Row]", _PassesForDict("Row", (Row,), {"__slots__": (), "_seen": self}))
+
+
 class _Changes:
     __slots__ = ("assigned", "opened")
 
@@ -72,6 +93,7 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
     __slots__ = ("_changes", "_index")
     _changes: _Changes | None
     _index: int
+    _seen: Seen
 
     def __getitem__(self, key: str) -> Any:
         value = _stored(self, key)
@@ -97,14 +119,39 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
 
     def __delitem__(self, key: str) -> None:
         self._track()
+        self._seen.probed.add(key)
         dict.__delitem__(self, key)
 
+    def __contains__(self, key: object) -> bool:
+        self._seen.probed.add(key)
+        return _has(self, key)
+
+    def __missing__(self, key: str) -> NoReturn:
+        self._seen.probed.add(key)
+        raise KeyError(key)
+
     def __iter__(self) -> Iterator[str]:
-        # Defined here so that `dict(row)` and `**row` read through `__getitem__`.
+        # Its being defined here also makes `dict(row)` and `**row` read through `__getitem__`.
+        self._seen.lists = True
         return dict.__iter__(self)
 
+    def __reversed__(self) -> Iterator[str]:
+        self._seen.lists = True
+        return dict.__reversed__(self)
+
+    def __len__(self) -> int:
+        self._seen.lists = True
+        return dict.__len__(self)
+
+    def keys(self) -> Any:
+        self._seen.lists = True
+        return dict.keys(self)
+
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        if _has(self, key):
+            return self[key]
+        self._seen.probed.add(key)
+        return default
 
     def copy(self) -> dict[str, Any]:
         return {key: self[key] for key in list(self)}
@@ -139,6 +186,7 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
 
     def clear(self) -> None:
         self._track()
+        self._seen.lists = True
         dict.clear(self)
 
     def __eq__(self, other: object) -> bool:
@@ -164,14 +212,15 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
         return dict, (self.copy(),)
 
 
-def new_row(columns: Mapping[str, UnreadColumn], index: int) -> Row:
-    row = Row(columns)
+def new_row(kind: type[Row], columns: Mapping[str, UnreadColumn], index: int) -> Row:
+    row = kind(columns)
     row._index, row._changes = index, None
     return row
 
 
 def fill(row: Row) -> None:
     """Put the values into the row's storage, where compiled code looks. Media stay unread."""
+    row._seen.lists = True
     for key, column in list(dict.items(row)):
         if type(column) is UnreadColumn and not column.is_media:
             # A value that Python cannot hold fails only a function that reads it.
@@ -193,7 +242,7 @@ def updates_of(
     changes = row._changes or _Changes()
     updates: dict[Any, Any] = {}
     if row._changes is not None:
-        updates = {key: DELETED for key in columns if key not in row}
+        updates = {key: DELETED for key in columns if not _has(row, key)}
         for key, value in dict.items(row):
             if key in changes.assigned or (key in changes.opened and key not in removed):
                 updates[key] = value

@@ -35,7 +35,7 @@ class Opener(NamedTuple):
 
 
 @functools.cache
-def _party_of(module_name: str) -> Party:
+def party_of(module_name: str) -> Party:
     top_name, module = module_name.partition(".")[0], sys.modules.get(module_name)
     if module_name.startswith(_CODE_READERS):
         return Party.CODE_READER
@@ -61,7 +61,7 @@ def opener_at(frame: FrameType | None) -> Opener | None:
     """None if this is the work of Python's imports, or our own, and not the function's."""
     nearest: Party | None = None
     while frame is not None:
-        party = _party_of(frame.f_globals.get("__name__") or "")
+        party = party_of(frame.f_globals.get("__name__") or "")
         if party is Party.USER:
             return Opener(nearest or party, (frame.f_code, frame.f_lasti))
         if party is Party.CALLER or (party is Party.CODE_READER and nearest is None):

@@ -19,7 +19,12 @@ from ..results.documents import StoredJob
 from ..results.layout import Layout
 from ..sources.source import Source
 
-TASK_MODULES = ("mapper.compute.tasks", "mapper.sources.fragments", "mapper.sources.views.columns")
+TASK_MODULES = (
+    "mapper.compute.tasks",
+    "mapper.compute.rewriting",
+    "mapper.sources.fragments",
+    "mapper.sources.views.columns",
+)
 """What nearly every task needs. The template imports them, so that each worker does not."""
 TEMPLATE_ENVIRONMENT = {
     # A thread in the template would rule out forking.

@@ -3,7 +3,9 @@
 import bisect
 import dataclasses
 import functools
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Set
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,7 +15,7 @@ from ..results.journal import Record
 from ..results.segments import Segment
 from ..results.writer import Written
 from ..values.facts import Facts
-from ..values.kinds import schema_from_bytes
+from ..values.kinds import same_type, schema_from_bytes
 from .committer import Commit, Committer
 from .scheduler import Span
 
@@ -27,13 +29,28 @@ class Ledger:
         self.committer = committer
         self.records: list[Record] = []
         self.facts = Facts()
-        self.input_rows = self.size = 0
+        self.input_rows = self.reused = self.written = 0
         self._fingerprint = fingerprint
         self._durable = durable
         self._schemas: dict[tuple[bytes, ...], tuple[bytes, ...]] = {}
         for record in records:
-            self.facts = self.facts.merge(Facts.unpack(record.segment.facts))
             self._enter(record)
+        self.gather_facts()
+        self._began_at = time.monotonic() - max((record.seconds for record in self.records), default=0)
+
+    def gather_facts(self) -> None:
+        self.facts = functools.reduce(
+            Facts.merge, (Facts.unpack(one.facts) for one in self.segments), Facts()
+        )
+
+    @property
+    def seconds(self) -> float:
+        """That the job has run, in all its runs."""
+        return time.monotonic() - self._began_at
+
+    @property
+    def segments(self) -> list[Segment]:
+        return [record.segment for record in self.records]
 
     @property
     def failures(self) -> list[Failure]:
@@ -50,17 +67,29 @@ class Ledger:
         written: Written,
         facts: Facts,
         failures: tuple[Failure, ...] = (),
-        reads: tuple[str, ...] = (),
-        variables: tuple[tuple[str, str], ...] = (),
+        **more: Any,
     ) -> None:
+        """`more` are further fields of the segment."""
         self.facts = self.facts.merge(facts)
-        segment = Segment(*span, 0, self._fingerprint, self._durable, (), facts.pack(), reads, variables)
-        self.rewrite(Record(segment=segment, failures=failures), written)
+        fields = {"reads": (), **self._fields_of(written), **more}
+        self._commit(
+            Segment(*span, fingerprint=self._fingerprint, facts=facts.pack(), **fields), failures, written
+        )
 
-    def rewrite(self, record: Record, written: Written) -> None:
-        rows = sum(part.rows for part in written.parts)
-        segment = dataclasses.replace(record.segment, rows=rows, durable=self._durable, parts=written.parts)
-        record = Record(segment=segment, failures=record.failures, schemas=written.schemas)
+    def rewrite(self, record: Record, written: Written, **more: Any) -> None:
+        self._commit(
+            dataclasses.replace(record.segment, **self._fields_of(written), **more), record.failures, written
+        )
+
+    def _fields_of(self, written: Written) -> dict[str, Any]:
+        fields = written._asdict()
+        del fields["schemas"]
+        return {**fields, "durable": self._durable}
+
+    def _commit(self, segment: Segment, failures: tuple[Failure, ...], written: Written) -> None:
+        record = Record(
+            segment=segment, failures=failures, schemas=written.schemas, seconds=round(self.seconds, 3)
+        )
         self.committer.submit(Commit(record, self._enter(record)))
 
     def take_back(self, commit: Commit) -> None:
@@ -86,7 +115,8 @@ class Ledger:
 
     def _count(self, segment: Segment, sign: int) -> None:
         self.input_rows += sign * (segment.stop - segment.start)
-        self.size += sign * segment.size
+        self.reused += sign * segment.reused
+        self.written += sign * (segment.size - segment.linked)
 
     def stored_unlike(self, schema: pa.Schema, names: Iterable[str] | None = None) -> list[Record]:
         """The records whose shards differ from `schema`: at all, or in the types of the named columns."""
@@ -101,4 +131,24 @@ class Ledger:
                 one.name not in stored.names or not stored.field(one.name).equals(one) for one in wanted
             )
 
-        return [record for record in self.records if any(map(differs, record.schemas))]
+        return [
+            record
+            for record in self.records
+            if any(map(differs, record.schemas)) or (wanted is None and record.segment.is_layered)
+        ]
+
+    def layered_unlike(self, schema: pa.Schema, passed: Set[str]) -> list[Record]:
+        """The records that pass other columns than these, or have the rest in other types."""
+        made = [field for field in schema if field.name not in passed]
+
+        @functools.cache
+        def differs(stored_bytes: bytes) -> bool:
+            stored = {field.name: field.type for field in schema_from_bytes(stored_bytes)}
+            return not all(one.name in stored and same_type(stored[one.name], one.type) for one in made)
+
+        def is_unlike(segment: Segment) -> bool:
+            return bool(segment.rows) and (
+                len(segment.passed) != len(passed) or bool(made and not segment.parts)
+            )
+
+        return [one for one in self.records if is_unlike(one.segment) or any(map(differs, one.schemas))]

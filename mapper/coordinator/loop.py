@@ -52,6 +52,12 @@ class Stage(ABC):
     scheduler: Scheduler
     error: BaseException | None = None
     """Set by the stage to stop the job."""
+    calls_function = False
+
+    @property
+    def doing(self) -> str:
+        """For the progress line."""
+        return ""
 
     @abstractmethod
     def task(self, run: Run) -> Task: ...

@@ -1,6 +1,7 @@
 """The two ways into a job: a call, and the resuming of what a folder holds."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -16,24 +17,29 @@ from ..fs.paths import real_name
 from ..messages import count_text
 from ..plan.basis import basis_of, renewed
 from ..plan.cache import folder_for
-from ..plan.freshness import Freshness
+from ..plan.definition import definition_of
+from ..plan.freshness import Freshness, warn_of_doubts
 from ..plan.function import PYTHON
+from ..plan.held import finished_result
 from ..plan.options import stored_plan
 from ..plan.request import Request
-from ..plan.takeover import AnotherJob, finished_result, resumable, stored_answer, take_over, warn_of_doubts
+from ..plan.takeover import AnotherJob, resumable, stored_answer, take_over
 from ..progress.meter import Meter
 from ..results import journal
-from ..results.documents import Basis, Manifest, StoredJob, read_document
+from ..results.definitions import add_definitions
+from ..results.documents import LAYERS, Basis, Manifest, StoredJob, read_document
 from ..results.folder import Folder, check_is_ours
 from ..results.health import find_damage
 from ..results.journal import Record
-from ..results.layout import Layout
-from ..results.needs import cache_entry_of
+from ..results.layout import LAYERS_NAME, Layout
+from ..results.needs import cache_entry_of, note_use
 from ..results.status import no_job
+from ..sources.history import definitions_of
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
 from ..values.formats import LIBRARY_FORMATS, Format
+from .flattening import flatten
 from .interrupts import StopRequest
 from .runtime import Runtime
 from .work import Work
@@ -54,6 +60,8 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
         try:
             with writing_to(layout.root):
                 manifest = _run_in(layout, request, runtime, meter, stop)
+            if request.output and manifest.layers:
+                flatten(layout.root)
             return Published(layout.root, manifest, plan.result_format)
         except AnotherJob:
             # In the cache, another process took the folder first, and the next choice will differ.
@@ -77,18 +85,21 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
     with _locked(layout, runtime, meter, stop, request.freshness.forget) as folder:
         if manifest := _reuse(layout, request, meter):
             return manifest
-        described = _describe(request, shipment, basis_of(request, folder))
-        stored, records, reason = take_over(folder, described, request, runtime.config.cache_dir)
-        if reason:
-            meter.say(f"{'not all' if records else 'none'} of the stored rows can be used: {reason}")
+        plan = dataclasses.replace(plan, holds_generator=bool(shipment and shipment.copies_generator))
+        described = _describe(request, plan, shipment, basis_of(request, folder))
+        stored, records, reason, result_id = take_over(folder, described, request, runtime.config.cache_dir)
+        for needed in stored.job.basis.needs:
+            note_use(needed)
+        if not request.output:
+            own = {stored.job.step_id: definition_of(request.function.payload)}
+            add_definitions(layout, {**definitions_of(stored.job.input.source), **own})
         if shipment is not None:
             folder.store_function(shipment.chunks)
         classes = shipment.classes if shipment else ()
         del shipment  # It may be a model's worth of bytes.
         source = request.source.on_disk(layout.inputs)
-        return Work(source, stored, plan, folder, runtime, meter, stop, request.function, classes).finish(
-            records
-        )
+        work = Work(source, stored, plan, folder, runtime, meter, stop, request.function, classes, reason)
+        return work.finish(records, result_id)
 
 
 def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
@@ -101,7 +112,7 @@ def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
                 if stored := read_document(StoredJob, layout.job):
                     return _go_on(folder, stored, runtime, stop)
         manifest = finished_result(layout)
-        if manifest is None or find_damage(layout, manifest.segments, layout.manifest):
+        if manifest is None or find_damage(layout, manifest.files, layout.manifest):
             problem = "no job has begun" if manifest is None else "the result is damaged"
             raise CorruptDataError(
                 f"in {root} {problem}, and no function is stored. Run the original call again."
@@ -182,18 +193,19 @@ def _locked(
 
 
 def _check_not_input(root: AnyPath, source: Source) -> None:
-    folders = {os.path.dirname(path) for path in source.paths()}
+    folders = {os.path.dirname(path).removesuffix(f"/{LAYERS_NAME}") for path in source.paths()}
     if real_name(root) in map(real_name, folders):
         raise OutputError(
             f"{root} holds the job's own input, which is never written to. Choose another output."
         )
 
 
-def _describe(request: Request, shipment: Shipment | None, basis: Basis) -> StoredJob:
-    format, needed = request.plan.format, shipment.installed_modules if shipment else ()
+def _describe(request: Request, plan: Plan, shipment: Shipment | None, basis: Basis) -> StoredJob:
+    format, needed = plan.format, shipment.installed_modules if shipment else ()
     return StoredJob(
+        requires=(LAYERS,) if plan.is_layered else (),
         job=request.job.model_copy(update={"basis": basis}),
-        settings=request.plan.chosen(Role.RUN),
+        settings=plan.chosen(Role.RUN),
         python=PYTHON,
         working_folder=os.getcwd(),
         import_path=tuple(map(os.path.abspath, sys.path)),

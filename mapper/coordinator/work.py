@@ -2,48 +2,52 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
+import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import pyarrow as pa
 
 from mapper_workers.exceptions import summarise
-from mapper_workers.inline import InlineExecutor
-from mapper_workers.protocol import Executor
-from mapper_workers.relay import Replayer
-from mapper_workers.scratch import private_file
 
-from ..compute.calling import Prepared, prepare
-from ..compute.plan import Plan
-from ..compute.tasks import Destination
-from ..errors import Failure, MapError, OutputError, SchemaError, in_row_order
-from ..fs.paths import for_user
-from ..messages import count_text, printable
+from ..compute.destination import Destination
+from ..compute.plan import SAVE_VERSION, Plan
+from ..compute.segment import Terms
+from ..errors import MapError, OutputError, SchemaError, in_row_order
 from ..plan.freshness import Freshness, variable_digest
 from ..plan.function import Function
+from ..plan.held import finished_result
+from ..plan.kin import book_of
+from ..plan.matching import Matcher, Matches
 from ..plan.salvage import file_edges
-from ..plan.takeover import finished_result
 from ..progress.meter import Meter
 from ..results import needs
-from ..results.documents import Manifest, StopReport, StoredJob
+from ..results.answers import remove_replaced
+from ..results.copies import Shelf
+from ..results.documents import LAYERS, Layers, Manifest, Step, StopReport, StoredJob
 from ..results.folder import Folder
 from ..results.journal import Record
-from ..results.segments import feed
+from ..sources.history import steps_of
+from ..sources.restore import results_in
 from ..sources.source import Source
 from ..values.kinds import schema_to_bytes
 from ..warning import warn
-from .backends import Assignment
 from .committer import Committer
-from .interrupts import StopRequest, deferring_ctrl_c
+from .crew import Crew
+from .interrupts import StopRequest
+from .layering import Layering, are_sparse
 from .ledger import Ledger
-from .loop import Coordinator, Stage
+from .map_error import map_error
 from .runtime import Runtime
 from .scheduler import Policy, Span
 from .stages import MapStage, RewriteStage
 
 ASYNC_ROUNDS_A_SHARD = 4
 MAX_PASSES = 3
+FEW_ROWS = 256
+"""A job of no more notes its calls however cheap they are."""
 
 
 @dataclasses.dataclass
@@ -58,6 +62,8 @@ class Work:
     function: Function | None = None
     """As the caller holds it. None for a resume."""
     shipped_classes: tuple[type, ...] = ()
+    reason: str = ""
+    """What differs from the last job of this function."""
 
     def __post_init__(self) -> None:
         self.job = self.stored.job
@@ -65,25 +71,48 @@ class Work:
         self._freshness = Freshness(self.plan.dependencies, self.stored.working_folder)
         # Known only now: the grid of a job that goes on, and what its pickle imports.
         self.plan = dataclasses.replace(self.plan, grid=self.job.grid, uses_torch=uses_torch, depends_on=None)
-        self._replayer = Replayer(self.meter.display.make_way, self.shipped_classes, warn)
-        self._root = self.folder.layout.root
+        self._root, self._cache_dir = self.folder.layout.root, self.runtime.config.cache_dir
         self._rules = self.plan.rules(self.source.schema)
+        self._book = book_of(self.job, self._root, self._cache_dir)
         durable = self.folder.durable
         self._destination = Destination(self._root, durable, syncs=durable and self.runtime.backend.is_remote)
 
-    def finish(self, records: list[Record]) -> Manifest:
-        needs.announce(self._root, self.job, self.runtime.config.cache_dir)
+    def finish(self, records: list[Record], result_id: str | None = None) -> Manifest:
+        """`result_id` is that of a result which is known to have these very rows."""
+        needs.announce(self._root, self.job, self._cache_dir)
+        if self.job.basis.is_afresh and self.job.basis.kin:
+            self._book.begin(self._root, self.source.rows)
         committer = Committer(self.folder)
         ledger = self._ledger = Ledger(records, committer, self.job.identity, self.folder.durable)
-        if ledger.input_rows:
+        layout, function, classes = self.folder.layout, self.function, self.shipped_classes
+        self._crew = Crew(
+            self.source,
+            self.stored,
+            self.plan,
+            layout,
+            ledger,
+            self.runtime,
+            self.meter,
+            self.stop,
+            function,
+            classes,
+        )
+        self._layering = Layering(
+            self.folder,
+            self._destination,
+            Shelf(self._cache_dir),
+            functools.partial(self._crew.do, "copying the input into the cache"),
+        )
+        if ledger.input_rows > ledger.reused:
             self.meter.say(f"going on from {ledger.input_rows:,} finished rows in {self._root}")
-        self.meter.start(ledger.input_rows, self.source.rows, ledger.size)
+        self.meter.start(ledger.input_rows, self.source.rows, ledger.written)
         try:
-            with self.meter.closing(lambda: (ledger.input_rows, ledger.size)):
+            with self.meter.closing(lambda: (ledger.input_rows, self._written), lambda: ledger.reused):
                 with contextlib.closing(committer):
                     schema = self._complete()
-                self.source.check()
-                manifest = self._publish(schema)
+                    self.source.check()
+                    layers = self._layers(schema)
+                manifest = self._publish(schema, layers, result_id)
         except BaseException as error:
             failures = error.failures if isinstance(error, MapError) else ledger.failures
             with contextlib.suppress(OSError):
@@ -91,18 +120,24 @@ class Work:
             if isinstance(error, SchemaError):
                 raise SchemaError(f"{error}\nFinished shards are kept in {self._root}.") from None
             raise
-        needs.withdraw(self._root, self.job, self.runtime.config.cache_dir)
-        if changes := self._freshness.of(self.folder.layout, self.job, manifest.segments).files:
+        needs.withdraw(self._root, self.job, self._cache_dir)
+        remove_replaced(self._book)
+        self._freshness.forget()
+        if changes := self._freshness.of(layout, self.job, manifest.computed).files:
             warn(
                 f"while the job ran, {'; '.join(changes[:3])}. Its rows may come from two versions, and the next call "
                 "will not take them as they are. If the job itself writes that file, pass version='1'."
             )
         return manifest
 
+    @property
+    def _written(self) -> int:
+        return self._ledger.written + self._layering.written
+
     def _note_variables(self, seen: Mapping[str, str | None]) -> tuple[tuple[str, str], ...]:
         if self.runtime.backend.is_remote:
             for name in (name for name, value in seen.items() if value != os.environ.get(name)):
-                self._replayer.warn(
+                self._crew.replayer.warn(
                     f"the function reads the variable {name}, which differs between a node and the caller. The "
                     "result is filed under the caller's value. Read it outside the function to use that one."
                 )
@@ -112,95 +147,132 @@ class Work:
     def _complete(self) -> pa.Schema:
         ledger, rules = self._ledger, self._rules
         # Shards from before `schema=` was given: those that do not convert exactly must run again.
-        schema = rules.schema(ledger.facts)
-        self._rewrite(ledger.stored_unlike(schema, rules.declared.names), schema)
-        for _ in range(MAX_PASSES):  # A second pass only if a shard turns out to be damaged.
-            self._map()
-            schema = rules.schema(ledger.facts)
-            for refusal in self._rewrite(ledger.stored_unlike(schema), schema):
-                raise refusal
+        self._rewrite(ledger.stored_unlike(rules.schema(ledger.facts), rules.declared.names))
+        for number in range(MAX_PASSES):  # A second pass only if a shard turns out to be damaged.
+            self._map(None if number else self._matches())
+            schema = self._conform()
             if not ledger.gaps(self.source.rows):
                 self._keep_schema_visible(schema)
                 return schema
         raise OutputError(f"shards in {self._root} are damaged as soon as they are written. Check the disk.")
 
-    def _policy(self) -> Policy:
+    def _matches(self) -> Matches | None:
+        ledger = self._ledger
+        if not (self.plan.cache and self.plan.reuse and (gaps := ledger.gaps(self.source.rows))):
+            return None
+        run_tasks = functools.partial(self._crew.do, "looking for rows to reuse")
+        return Matcher(
+            self.source,
+            self.job,
+            self.plan,
+            self._book,
+            ledger.segments,
+            gaps,
+            self._cache_dir,
+            self._freshness,
+            run_tasks,
+        ).matches()
+
+    def _policy(self, matches: Matches | None) -> Policy:
         plan, workers, shard_size = self.plan, self.runtime.backend.workers, self.runtime.config.shard_size
-        min_rows = 1
+        min_rows, edges = 1, file_edges(self.job)
         if plan.is_async:
             workers = min(workers, plan.concurrency)
             min_rows = plan.concurrency // workers * plan.grid * ASYNC_ROUNDS_A_SHARD
-        return Policy(
-            workers, plan, None if shard_size == "auto" else shard_size, min_rows, file_edges(self.job)
-        )
+        if matches:
+            copied = 0 if plan.is_layered else self.source.size / self.source.rows
+            edges = sorted({*edges, *matches.edges(plan.grid, copied)})
+        return Policy(workers, plan, None if shard_size == "auto" else shard_size, min_rows, edges)
 
-    def _map(self) -> None:
-        stage = MapStage(self.source, self._policy(), self._ledger, self._destination, self._note_variables)
-        self._run(stage)
+    def _map(self, matches: Matches | None) -> None:
+        ledger, has_kin = self._ledger, bool(self.job.basis.kin)
+        terms = Terms(
+            born_ns=time.time_ns() if has_kin else None,
+            notes_all=self.source.rows <= FEW_ROWS,
+            hashes_input=bool(results_in(self.job.input.source)),
+        )
+        stage = MapStage(
+            self.source,
+            self._policy(matches),
+            ledger,
+            self._destination,
+            self._note_variables,
+            terms,
+            matches,
+            self._book,
+        )
+        answered = sum(matches.rows_answered(*gap) for gap in ledger.gaps(self.source.rows)) if matches else 0
+        self.meter.expect_reuse(ledger.reused + answered)
+        if self.reason and (kept := ledger.input_rows + answered) < self.source.rows:
+            self.meter.say(f"{'not all' if kept else 'none'} of the stored rows can be used: {self.reason}")
+        self.reason = ""
+        self._crew.run(stage)
         if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
-            failures = in_row_order([*stage.scheduler.failures, *self._ledger.failures])
+            failures = in_row_order([*stage.scheduler.failures, *ledger.failures])
             is_first = stage.cause is not None and stage.cause[0] == failures[0].row
             cause = stage.cause[1].unpack(self.shipped_classes) if stage.cause and is_first else None
-            raise self._map_error(failures, stage.scheduler.has_too_many_errors) from cause
+            raise map_error(
+                failures,
+                self.job,
+                self.plan,
+                self._root,
+                ledger.input_rows,
+                has_too_many=stage.scheduler.has_too_many_errors,
+                has_workers=bool(self.runtime.config.workers),
+            ) from cause
 
-    def _rewrite(self, records: list[Record], schema: pa.Schema) -> list[SchemaError]:
-        stage = RewriteStage(records, schema, self.runtime.backend.workers, self._ledger, self._destination)
-        self._run(stage)
+    def _is_layered(self, schema: pa.Schema) -> bool:
+        return (
+            self.plan.is_layered and len(schema) > 0 and any(one.is_layered for one in self._ledger.segments)
+        )
+
+    def _passed(self) -> frozenset[str]:
+        """The input's columns that every row has as they were, and that the result need not write."""
+        each = {one.passed for one in self._ledger.segments if one.rows} if self.plan.is_layered else set()
+        passed = frozenset.intersection(*map(frozenset, each)) if each else frozenset()
+        return passed.difference(self._rules.declared.names)
+
+    def _conform(self) -> pa.Schema:
+        """Rewrite the segments that are not as the result needs them. Their columns, once filled, may widen others."""
+        ledger = self._ledger
+        while True:
+            schema = self._rules.schema(ledger.facts)
+            if not self._is_layered(schema):
+                unlike, keeps_links = ledger.stored_unlike(schema), False
+            else:
+                unlike, keeps_links = (
+                    ledger.layered_unlike(schema, self._passed()),
+                    not are_sparse(ledger.segments),
+                )
+                unlike = unlike or [
+                    one for one in ledger.records if one.segment.is_reordered and not keeps_links
+                ]
+            if not unlike:
+                return schema
+            for refusal in self._rewrite(unlike, keeps_links):
+                raise refusal
+
+    def _rewrite(self, records: list[Record], keeps_links: bool = False) -> list[SchemaError]:
+        if not records:
+            return []
+        workers, ledger = self.runtime.backend.workers, self._ledger
+        stage = RewriteStage(
+            records, self.source, self.plan, self._passed(), keeps_links, workers, ledger, self._destination
+        )
+        self._crew.run(stage)
         for failure in stage.scheduler.failures:
             raise OutputError(
                 f"the shard at row {records[failure.row].segment.start} of {self._root} could not be rewritten "
                 f"with the final types: {failure.message}. Run the same call again; finished shards are kept."
             )
+        if any(record.segment.is_layered for record in records):
+            ledger.gather_facts()
         return stage.refusals
-
-    def _run(self, stage: Stage) -> None:
-        if stage.scheduler.is_over:
-            return
-
-        def tick() -> bool:
-            if self.meter.is_due():
-                self._report(stage, executor)
-            return self.stop.reason is not None
-
-        with contextlib.ExitStack() as stack:
-            executor = stack.enter_context(contextlib.closing(self._executor(stage, stack, tick)))
-            Coordinator(stage, executor, self._ledger, self._root, self.stop, self.shipped_classes).run(tick)
-
-    def _executor(self, stage: Stage, stack: contextlib.ExitStack, tick: Callable[[], bool]) -> Executor:
-        layout, calls_function = self.folder.layout, isinstance(stage, MapStage)
-        # A stored function never runs inline: rebuilding it would overwrite the caller's own modules.
-        if not self.runtime.config.workers and (function := self.function):
-
-            def prepare_here() -> Prepared:
-                prepared = prepare(lambda: function.payload, self.plan.is_watched, function.module_files)
-                if prepared.watcher:
-                    stack.callback(prepared.watcher.close)
-                return prepared
-
-            return InlineExecutor(prepare_here if calls_function else lambda: None, tick, self._replayer.warn)
-        path = str(layout.function) if calls_function else None
-        if path and not layout.fs.can_map:  # Fetched once, and not by every worker.
-            path = stack.enter_context(private_file(lambda file: feed(file.write, layout.function)))
-        stack.enter_context(deferring_ctrl_c(self.stop))
-        spec = self.runtime.worker_spec(self.stored, path, self.plan, self.function)
-        most_tasks, say = stage.scheduler.most_tasks, self.meter.say
-        return self.runtime.backend.executor(
-            Assignment(spec, self.stored, self.source, layout, most_tasks, self._replayer.hear, say)
-        )
-
-    def _report(self, stage: Stage, executor: Executor) -> None:
-        statuses = executor.statuses().values()
-        rows = self._ledger.input_rows + sum(status.items_written for status in statuses)
-        size = self._ledger.size + sum(status.bytes_written for status in statuses)
-        doing = ""
-        if isinstance(stage, RewriteStage):
-            doing = f"widening types in shard {stage.scheduler.done_rows:,}/{len(stage.records):,}"
-        self.meter.update(rows, size, executor.memory_bytes(), doing)
 
     def _keep_schema_visible(self, schema: pa.Schema) -> None:
         """A result with no rows still has one shard, from which other readers learn its schema."""
         ledger = self._ledger
-        if any(record.segment.parts for record in ledger.records):
+        if any(segment.parts or segment.rows for segment in ledger.segments):
             return
         with self._destination.writer(0) as writer:
             writer.start_file(schema)
@@ -213,55 +285,47 @@ class Work:
                 if error is not None:
                     raise error
 
-    def _publish(self, schema: pa.Schema) -> Manifest:
+    def _layers(self, schema: pa.Schema) -> Layers | None:
+        if not self._is_layered(schema):
+            return None
+        passed = self._passed()
+        names = [name for name in schema.names if name in passed]
+        return self._layering.layers(self._ledger.segments, self.source, schema, names)
+
+    def _history(self) -> tuple[Step, ...]:
+        job, ledger = self.job, self._ledger
+        step = Step(
+            id=job.step_id,
+            function=job.name,
+            started_ns=job.basis.started_ns or time.time_ns(),
+            seconds=ledger.seconds,
+            rows_run=ledger.input_rows - ledger.reused,
+            rows_reused=ledger.reused,
+            bytes_written=self._written,
+        )
+        return (*steps_of(job.input.source), *[step] * (self.plan.version != SAVE_VERSION))
+
+    def _publish(self, schema: pa.Schema, layers: Layers | None, result_id: str | None) -> Manifest:
         ledger = self._ledger
         absent = [name for name in self._rules.declared.names if name not in ledger.facts.fields]
         if absent and ledger.facts.count:
             warn(f"schema= names {absent}, which the function never returned: all null.")
+        old, arrow_schema = finished_result(self.folder.layout), schema_to_bytes(schema)
+        is_same = (
+            result_id
+            and old
+            and not layers
+            and (old.segments, old.arrow_schema) == (tuple(ledger.segments), arrow_schema)
+        )
         manifest = Manifest(
-            id=uuid.uuid4().hex,
+            requires=(LAYERS,) if layers else (),
+            id=result_id if result_id and is_same else uuid.uuid4().hex,
             job=self.job,
-            arrow_schema=schema_to_bytes(schema),
+            arrow_schema=arrow_schema,
             failures=tuple(ledger.failures),
-            segments=tuple(record.segment for record in ledger.records),
+            segments=() if layers else tuple(ledger.segments),
+            layers=layers,
+            history=self._history(),
         )
-        self.folder.publish(manifest, finished_result(self.folder.layout))
+        self.folder.publish(manifest, old)
         return manifest
-
-    def _map_error(self, failures: list[Failure], has_too_many: bool) -> MapError:
-        first, done = failures[0], self._ledger.input_rows
-        is_whole_batch = self.plan.batched and self.plan.on_error != "skip"
-        where = f"{'in the batch that starts ' if is_whole_batch else ''}at row {first.row}"
-        lines = [f"{self.job.name} failed {where}: {printable(first.message)}"]
-        if first.kind in ("crash", "timeout") and first.traceback:
-            lines.append(first.traceback.rstrip())
-        if len(failures) > 1:
-            limit = f", more than max_errors={self.plan.max_errors}" if has_too_many else ""
-            lines.append(
-                f"In all there were {count_text(len(failures), 'failure')}{limit}: see error.failures."
-            )
-        if advice := _ADVICE.get(first.kind):
-            lines.append(advice)
-        elif self.runtime.config.workers:
-            lines.append(
-                "If a plain loop does not fail, it has state that a worker lacks, such as a plugin that the script "
-                "registered. Make that state in a function, and pass it as setup=."
-            )
-        again = "the same call" if self.plan.cache else "the call without cache=False"
-        lines.append(
-            f"{done:,} of {self.source.rows:,} rows are kept in {self._root}; {again} goes on from there."
-        )
-        if done:
-            lines.append(
-                "To keep them after fixing the function: "
-                f"pool.{self.plan.kind}(fn, {'combine, ' * (self.plan.kind == 'reduce')}dataset, "
-                f'output={str(self._root)!r}, if_changed="keep")'
-            )
-        return MapError("\n".join(lines), for_user(self._root), failures)
-
-
-_ADVICE = {
-    "memory": "Raise memory_limit, lower batch_size, or pass on_error='skip'.",
-    "timeout": "Raise timeout, or pass on_error='skip'.",
-    "crash": "It did so on three tries. Pass on_error='skip' to leave such rows out.",
-}

@@ -85,6 +85,9 @@ class Disk(FileSystem):
             if durable:
                 self.sync(target)
 
+    def can_link(self, path: AnyPath, folder: AnyPath) -> bool:
+        return isinstance(path, Path) and path.stat().st_dev == os.stat(str(folder)).st_dev
+
     def rename(self, source: AnyPath, target: AnyPath) -> None:
         os.replace(str(source), str(target))
 

@@ -95,6 +95,10 @@ class FileSystem(ABC):
     def copy(self, source: AnyPath, target: AnyPath, *, durable: bool) -> None:
         """Of a file that never changes, so the two may share their bytes."""
 
+    def can_link(self, path: AnyPath, folder: AnyPath) -> bool:
+        """Whether `copy` would take no room for this file, or for those of this folder."""
+        return False
+
     def real_name(self, path: Location) -> str:
         """The same for every spelling of one file."""
         return str(path)

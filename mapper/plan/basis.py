@@ -35,6 +35,7 @@ def basis_of(request: Request, folder: Folder) -> Basis:
     return Basis(
         started_ns=time.time_ns(),
         is_afresh=not request.plan.cache,
+        kin=request.kin,
         named=_recorded([*named, *named_in(texts)], HASHED_NAMED_BYTES, folder, here),
         inputs=_recorded(inputs, HASHED_INPUT_BYTES, folder, here),
         needs=tuple(

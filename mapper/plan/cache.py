@@ -10,6 +10,7 @@ from ..errors import CorruptDataError
 from ..results import journal
 from ..results.documents import Job, Manifest, StoredJob, read_document
 from ..results.layout import RESULTS_NAME, Layout
+from ..sources.restore import results_in
 from .fingerprint import can_adopt
 from .function import FIRST_SCHEME
 from .request import Request
@@ -56,7 +57,7 @@ def folder_for(request: Request, cache_dir: Path) -> Path:
         elif pending and not finished and can_adopt(pending.job, request.job_like(pending.job)):
             adoptable.append((layout, pending.job))
         elif not pending and finished and request.is_same_as(finished.job):
-            if not request.freshness.of(layout, finished.job, finished.segments).stale:
+            if not request.freshness.of(layout, finished.job, finished.computed).stale:
                 return Path(str(layout.root))
         elif not pending and not finished:
             taken.remove(layout.root.name)
@@ -71,7 +72,8 @@ def relatives_of(request: Request, cache_dir: Path, own: Layout) -> list[Layout]
     """The latest jobs of the same function and options, whose input may have had some of the same rows."""
 
     def like(job: Job) -> list[Layout]:
-        prefix = job.recipe[:16] if "files" in job.input.source else _name_of(job)
+        may_share_rows = "files" in job.input.source or results_in(job.input.source)
+        prefix = job.recipe[:16] if may_share_rows else _name_of(job)
         return [layout for layout in _latest(cache_dir, prefix) if layout.root != own.root][:MAX_RELATIVES]
 
     return like(request.job) or like(request.job_under(FIRST_SCHEME))

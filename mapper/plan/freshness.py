@@ -7,9 +7,10 @@ time that stored rows are about to be used.
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..fs.interface import AnyPath
 from ..fs.marks import ABSENT, FOLDER, Likeness, Mark, likeness, listing_of, mark_of
 from ..results import reads
 from ..results.documents import Job
@@ -18,6 +19,7 @@ from ..results.journal import Record
 from ..results.layout import Layout
 from ..results.reads import Reads
 from ..results.segments import Segment
+from ..warning import warn
 from .named_files import dependencies, located
 
 MAX_NAMED_CHANGES = 3
@@ -53,7 +55,14 @@ class _Look(NamedTuple):
 class Freshness:
     """Looks at each record once, however many segments and jobs share it."""
 
-    def __init__(self, depends_on: Sequence[str], working_folder: str) -> None:
+    def __init__(
+        self,
+        depends_on: Sequence[str],
+        working_folder: str,
+        replaced: Callable[[AnyPath, Job], set[str]] | None = None,
+    ) -> None:
+        """`replaced` gives the tokens of a job's segments whose answers a `cache=False` has given anew."""
+        self._replaced = replaced
         self._depends_on = depends_on
         self._folder = working_folder
         self._looks: dict[str, _Look] = {}
@@ -86,12 +95,15 @@ class Freshness:
             or not outdated.isdisjoint(segment.reads)
             or not reset.isdisjoint(segment.variables)
         }
+        files = [
+            f"{mark.path} {'is new' if mark.size == ABSENT else 'has changed'}" for mark in changed.values()
+        ]
+        tokens = self._replaced(layout.root, job) if self._replaced else set()
+        if outdone := {segment for segment in segments if segment.token in tokens}:
+            files.append("a call with cache=False has given new answers")
         return Findings(
-            stale,
-            [
-                f"{mark.path} {'is new' if mark.size == ABSENT else 'has changed'}"
-                for mark in changed.values()
-            ],
+            stale | outdone,
+            files,
             [f"the variable {name} has changed" for name in sorted({name for name, _ in reset})],
             [f"the input {path} holds other bytes" for path in replaced],
             sorted({path for look in (*looks.values(), *inputs) for path in look.doubts}),
@@ -152,6 +164,15 @@ class Freshness:
         return found
 
 
+def warn_of_doubts(findings: Findings) -> None:
+    for path in findings.doubts[:1]:
+        warn(
+            f"{path} has been moved, copied or rewritten since stored rows were computed from it. It is too large to "
+            "have been hashed whole, but its size and samples of it are the same, so those rows are used. "
+            "If its contents have changed, pass cache=False."
+        )
+
+
 def _has_same_stamp(mark: Mark, path: str) -> bool:
     found = os.stat(path)
     return (found.st_size, found.st_mtime_ns) == (mark.size, mark.mtime_ns)
@@ -179,6 +200,7 @@ def as_if_fresh(records: Sequence[Record], stale: set[Segment], folder: Folder) 
     def freshen(segment: Segment) -> Segment:
         return dataclasses.replace(
             segment,
+            token="",  # They are this job's by the user's word, and no answer for another.
             reads=tuple(new for reference in segment.reads or () for new in renew(reference)),
             variables=tuple(
                 (name, variable_digest(name, os.environ.get(name))) for name, _ in segment.variables

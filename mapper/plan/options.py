@@ -57,6 +57,7 @@ def checked_plan(kind: Kind, fn: Any, arguments: Mapping[str, Any]) -> Plan:
             "kind": kind,
             "is_async": is_async(fn),
             "stands_alone": "output" in given,
+            "is_layered": "output" not in given,
             "format": checked_format(given.get("format")),
             "declared": schema_to_bytes(declared_schema(given.get("schema"))),
         }

@@ -1,21 +1,26 @@
 """From the arguments of a call to its jobs. Nothing is started or written here."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..compute.keys import given_of
 from ..compute.plan import Kind, Plan
 from ..config import Config
 from ..errors import OptionError
 from ..fs.interface import AnyPath
 from ..results.documents import Job
+from ..results.segments import Given, Segment
+from ..sources.restore import results_in
 from ..sources.source import Source
 from ..sources.views.columns import check_columns
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
 from .fingerprint import identify
 from .freshness import Freshness
 from .function import FIRST_SCHEME, SCHEME, Function
+from .kin import kin_of, replaced_tokens
 from .options import checked_plan, keyword_arguments, output_folder
 from .signature import Payload, check_signature
 
@@ -32,6 +37,9 @@ class Request(NamedTuple):
     split: str | None
     freshness: Freshness
     result_options: FormatOptions
+    kin: str
+    given: Callable[[int, int, tuple[str, ...]], Given]
+    """Of a range of the input's rows, in these columns."""
 
     def job_under(self, scheme: int) -> Job:
         """The job as a release with this fingerprint scheme would have known it."""
@@ -47,6 +55,24 @@ class Request(NamedTuple):
 
     def is_same_as(self, stored: Job) -> bool:
         return stored.identity == self.job_like(stored).identity
+
+    def has_rows_of(self, stored: Job, segments: Sequence[Segment]) -> bool:
+        """Whether an earlier step, computed again, has given these segments the input that they had. Reads it."""
+        old, new = stored.input, self.job.input
+        return (
+            bool(segments and results_in(new.source))
+            and (old.rows, old.schema_digest) == (new.rows, new.schema_digest)
+            and all(
+                one.given and one.given == self.given(one.start, one.stop, one.given.columns)
+                for one in segments
+            )
+        )
+
+    def differs_in_name_only(self, stored: Job, segments: Sequence[Segment]) -> bool:
+        job = self.job_like(stored)
+        is_same_call = (stored.recipe, stored.fingerprint.declared) == (job.recipe, job.fingerprint.declared)
+        is_another = stored.input.digest != job.input.digest
+        return is_same_call and is_another and stored.grid == job.grid and self.has_rows_of(stored, segments)
 
 
 def requests_for(
@@ -71,9 +97,28 @@ def requests_for(
         source.check()
         job = identify(function, source, plans[split])
         folder = output / split if output and split else output
-        freshness = Freshness(plan.dependencies, os.getcwd())
-        requests.append(Request(plans[split], job, function, source, folder, split, freshness, shown))
+        replaced = None if output else functools.partial(replaced_tokens, config.cache_dir)
+        freshness = Freshness(plan.dependencies, os.getcwd(), replaced)
+        kin, given = kin_of(job, function, plans[split]), functools.partial(_given, source, plans[split])
+        requests.append(
+            Request(
+                plans[split],
+                job,
+                function,
+                source,
+                folder,
+                split,
+                freshness,
+                shown,
+                kin,
+                functools.cache(given),
+            )
+        )
     return requests
+
+
+def _given(source: Source, plan: Plan, start: int, stop: int, columns: tuple[str, ...]) -> Given:
+    return given_of(source.window(start, stop), columns, plan)
 
 
 def _check_split(name: object) -> None:

@@ -20,6 +20,14 @@ class Payload(NamedTuple):
     kwargs: dict[str, Any]
     setup: Callable[[], object] | None = None
 
+    def unwrapped(self) -> tuple[Any, dict[str, Any]]:
+        """The function inside any partials, and all the arguments that are bound to it."""
+        fn, arguments = self.fn, self.kwargs
+        while isinstance(partial := fn, functools.partial):
+            positional = {f"argument {number}": one for number, one in enumerate(partial.args, 1)}
+            fn, arguments = partial.func, {**positional, **partial.keywords, **arguments}
+        return fn, arguments
+
 
 def _called(fn: Any) -> Any:
     """What runs when `fn`, or an instance of it, is called."""

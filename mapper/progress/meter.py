@@ -44,6 +44,9 @@ class Meter:
         self._reading = Reading(self._label, rows, total, size, rate=0, seconds=0, memory_bytes=0)
         self.display.show(self._reading)
 
+    def expect_reuse(self, rows: int) -> None:
+        self._reading = self._reading._replace(reused=rows)
+
     def is_due(self) -> bool:
         now = time.monotonic()
         return now - self._shown_at >= self.display.pause_seconds(now - self._started_at)
@@ -63,7 +66,9 @@ class Meter:
         self.display.show(self._read(rows=rows, size=size, rate=rate, memory_bytes=memory_bytes, stage=stage))
 
     @contextlib.contextmanager
-    def closing(self, counts: Callable[[], tuple[int, int]]) -> Iterator[None]:
+    def closing(
+        self, counts: Callable[[], tuple[int, int]], reused: Callable[[], int] | None = None
+    ) -> Iterator[None]:
         """Ends with the last rows and size, and with whether the block ended well."""
         is_whole = False
         try:
@@ -73,6 +78,8 @@ class Meter:
             if self.is_started:
                 rows, size = counts()
                 rate = max(rows - self._rows_at_start, 0) / max(time.monotonic() - self._started_at, 1e-9)
+                if reused and is_whole:
+                    self.expect_reuse(reused())
                 last = self._read(rows=rows, size=size, rate=rate, stage="stopped", is_whole=is_whole)
                 self.display.close(last._replace(total=rows) if is_whole else last)
 

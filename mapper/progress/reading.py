@@ -16,6 +16,8 @@ class Reading(NamedTuple):
     memory_bytes: int
     stage: str = ""
     is_whole: bool = False
+    reused: int | None = None
+    """Rows whose answers come from earlier jobs. None where no function is called."""
 
     @property
     def percent(self) -> int:
@@ -25,6 +27,10 @@ class Reading(NamedTuple):
     def figures(self) -> str:
         rate = f"{self.rate:,.0f}" if self.rate >= 10 else f"{self.rate:.2g}"
         parts = [f"{self.rows:,}/{self.total:,} rows", f"{rate} rows/s", bytes_text(self.size)]
+        if self.is_whole and self.reused is not None:
+            parts.append(f"{self.total - self.reused:,} run, {self.reused:,} reused")
+        elif self.reused:
+            parts.append(f"{self.total - self.reused:,} to run, {self.reused:,} reused")
         if self.is_whole:
             parts.append(f"done in {duration_text(self.seconds)}")
         elif self.stage:

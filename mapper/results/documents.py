@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
@@ -15,11 +16,12 @@ from ..fs.errors import StorageError
 from ..fs.interface import AnyPath
 from ..values.kinds import schema_from_bytes
 from .layout import SHARD_NAME
-from .segments import Checksum, Segment, digest_of
+from .segments import Checksum, Part, Segment, digest_of
 
 FORMAT_NAME = "arrow-mapper"
 FORMAT_VERSION = 1
-KNOWN_FEATURES: frozenset[str] = frozenset()
+LAYERS = "layers"
+KNOWN_FEATURES = frozenset({LAYERS})
 
 _BLANK_CHECKSUM = "xxh3_64:" + "0" * 16
 _CHECKSUM_ENTRY = re.compile(rb'\A\{"checksum": "(xxh3_64:[0-9a-f]{16})"')
@@ -66,6 +68,8 @@ class Basis(Model):
     """These two are references, as a segment's `reads` are."""
     needs: tuple[str, ...] = ()
     """The folders of the results, and of the cache's other entries, that it reads."""
+    kin: str = ""
+    """Jobs of one kin give the same answers for the same values. Empty if it has none."""
 
 
 class Job(Model):
@@ -80,6 +84,10 @@ class Job(Model):
     def recipe(self) -> str:
         """Identifies the function and its options, apart from declared types."""
         return digest_of([self.fingerprint.scheme, self.fingerprint.function, self.fingerprint.options])
+
+    @property
+    def step_id(self) -> str:
+        return digest_of([self.identity, self.basis.started_ns])
 
     @property
     def identity(self) -> str:
@@ -113,24 +121,89 @@ class StopReport(Document):
     failures: tuple[Failure, ...]
 
 
+class Step(Model):
+    """A job in a result's history."""
+
+    id: str
+    function: str
+    started_ns: int
+    seconds: float | None
+    rows_run: int
+    rows_reused: int
+    bytes_written: int
+
+
+class Group(Model):
+    """Columns whose values lie in the same files, end to end."""
+
+    columns: tuple[tuple[str, str], ...]
+    """Each with its name in the files."""
+    parts: tuple[Part, ...]
+    numbers: Part | None = None
+    """Each row's `PLACE`. Without it, the rows are all those of the parts."""
+
+    @property
+    def files(self) -> tuple[Part, ...]:
+        return (*self.parts, self.numbers) if self.numbers else self.parts
+
+    @property
+    def rows(self) -> int:
+        return self.numbers.rows if self.numbers else sum(part.rows for part in self.parts)
+
+
+class Layers(Model):
+    """A result that stores only what its job made, and links the rest."""
+
+    segments: tuple[Segment, ...]
+    groups: tuple[Group, ...]
+    durable: bool
+
+    @property
+    def files(self) -> dict[Part, bool]:
+        linked = {part: self.durable for group in self.groups for part in group.files}
+        return linked | files_of(self.segments)
+
+
+def files_of(segments: Iterable[Segment]) -> dict[Part, bool]:
+    """Each with whether it has been synced."""
+    return {part: segment.durable for segment in segments for part in segment.files}
+
+
 class Manifest(Document):
     id: str
     job: Job
     arrow_schema: Base64
     failures: tuple[Failure, ...]
     segments: tuple[Segment, ...]
+    """Whole and plain. Empty while there are only layers."""
+    layers: Layers | None = None
+    history: tuple[Step, ...] | None = None
+    """None from a release that kept none."""
+
+    @property
+    def computed(self) -> tuple[Segment, ...]:
+        """The segments as the job left them."""
+        return self.layers.segments if self.layers else self.segments
 
     @property
     def rows(self) -> int:
-        return sum(segment.rows for segment in self.segments)
+        return sum(segment.rows for segment in self.computed)
+
+    @property
+    def files(self) -> dict[Part, bool]:
+        return files_of(self.segments) | (self.layers.files if self.layers else {})
 
     @property
     def shard_names(self) -> list[str]:
         return [part.path for segment in self.segments for part in segment.parts]
 
     @property
+    def file_names(self) -> set[str]:
+        return {part.path for part in self.files}
+
+    @property
     def references(self) -> set[str]:
-        in_segments = (reference for segment in self.segments for reference in segment.reads or ())
+        in_segments = (reference for segment in self.computed for reference in segment.reads or ())
         return {*self.job.basis.named, *self.job.basis.inputs, *in_segments}
 
     @model_validator(mode="after")
@@ -139,19 +212,35 @@ class Manifest(Document):
             columns = tuple(schema_from_bytes(self.arrow_schema).names)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"its schema is unreadable ({error})") from None
-        reached = 0
+        if self.segments or not self.layers:
+            self._check_tiling(self.segments)
         for segment in self.segments:
+            if segment.is_layered or any(part.columns != columns for part in segment.parts):
+                raise ValueError(f"the shard at row {segment.start} does not list the schema's columns")
+        if len(set(names := self.shard_names)) < len(names):
+            raise ValueError("it lists a shard twice")
+        if self.layers:
+            self._check_tiling(self.layers.segments)
+            self._check_groups(self.layers.groups, columns)
+        return self
+
+    def _check_tiling(self, segments: Sequence[Segment]) -> None:
+        reached = 0
+        for segment in segments:
             check_segment(segment)
             if segment.start != reached:
                 raise ValueError(f"its segments do not meet at row {reached}")
-            if any(part.columns != columns for part in segment.parts):
-                raise ValueError(f"the shard at row {reached} does not list the schema's columns")
             reached = segment.stop
         if reached != self.job.input.rows:
             raise ValueError(f"its segments cover {reached} of {self.job.input.rows} rows")
-        if len(set(names := self.shard_names)) < len(names):
-            raise ValueError("it lists a shard twice")
-        return self
+
+    def _check_groups(self, groups: Sequence[Group], columns: Sequence[str]) -> None:
+        for part in (part for group in groups for part in group.files):
+            _check_shard_name(part.path)
+        if sorted(name for group in groups for name, _ in group.columns) != sorted(columns):
+            raise ValueError("its groups do not hold the schema's columns")
+        if not {self.rows}.issuperset(group.rows for group in groups):
+            raise ValueError("a group miscounts its rows")
 
 
 class Publication(Document):
@@ -171,10 +260,13 @@ class ForeignDocument(CorruptDataError):
 
 
 def check_segment(segment: Segment) -> None:
-    for part in segment.parts:
+    for part in segment.files:
         _check_shard_name(part.path)
     counts = [part.rows for part in segment.parts]
-    if not 0 <= segment.start <= segment.stop or min(counts, default=0) < 0 or sum(counts) != segment.rows:
+    totals = {segment.numbers.rows} if segment.numbers else set()
+    if not segment.is_reordered and (counts or not segment.passed):
+        totals.add(sum(counts))
+    if not 0 <= segment.start <= segment.stop or min(counts, default=0) < 0 or totals - {segment.rows}:
         raise ValueError(f"the segment at row {segment.start} miscounts its rows")
 
 

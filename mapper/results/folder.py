@@ -13,9 +13,10 @@ from ..errors import OutputError
 from ..fs.interface import PRIVATE, UNCOMMITTED_SUFFIX, AnyPath
 from . import reads
 from .converted import CONVERTED_FILES
-from .documents import Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
-from .journal import JournalWriter, Record
-from .layout import READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
+from .documents import LAYERS, Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
+from .journal import Former, FormerJob, JournalWriter, Record, former_jobs
+from .layout import DEFINITIONS_NAME, READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
+from .segments import Part
 
 _STAGED_NAME = re.compile(rf"{SHARD_NAME.pattern}({re.escape(UNCOMMITTED_SUFFIX)})?")
 _READS_NAME = re.compile(rf"{reads.FILE_NAME.pattern}({re.escape(UNCOMMITTED_SUFFIX)})?")
@@ -30,7 +31,7 @@ def check_is_ours(layout: Layout) -> None:
         return
     if not layout.root.is_dir():
         raise OutputError(f"{layout.root} is a file, and output= must name a folder. Choose another path.")
-    harmless = (WORK_NAME, READS_NAME, "lost+found")
+    harmless = (WORK_NAME, READS_NAME, DEFINITIONS_NAME, "lost+found")
     names = sorted(
         one.name for one in layout.root.iterdir() if one.name not in harmless and one.name[0] != "."
     )
@@ -58,6 +59,13 @@ class Folder:
         self.carry_on(stored)
         self._sync(self.layout.root, self.layout.root.parent)
 
+    def remember(self, jobs: Sequence[FormerJob]) -> None:
+        """Keep the shards of these jobs until the next result is published."""
+        if jobs:
+            self._write(self.layout.former, Former(jobs=tuple(jobs)))
+        else:
+            self._remove([self.layout.former])
+
     def carry_on(self, stored: StoredJob) -> None:
         """Make `stored` the job that the journal's segments belong to."""
         # The old function goes first, so that it can never be resumed as the new job.
@@ -76,7 +84,8 @@ class Folder:
     def sweep(self, keep: Iterable[Record]) -> None:
         """Delete what earlier runs left: staged shards that have no record, and why they stopped."""
         self._remove([self.layout.stop_report])
-        kept = {part.path for record in keep for part in record.segment.parts}
+        former = (record for one in former_jobs(self.layout.former) for record in one.records)
+        kept = {part.path for record in (*keep, *former) for part in record.segment.files}
         if not self._fs.can_rename and (finished := read_document(Manifest, self.layout.manifest)):
             kept.update(finished.shard_names)  # They lie among the staged ones.
         self._remove(path for path in own_files(self.layout.staging) if path.name not in kept)
@@ -84,22 +93,44 @@ class Folder:
     def bring_in(self, record: Record, origin: Layout) -> Record | None:
         """Stage another job's segment under new names. None if its files have gone meanwhile."""
         self.layout.staging.mkdir(exist_ok=True)
-        parts = []
-        for part, name in zip(record.segment.parts, shard_names(record.segment.start), strict=False):
+        segment, files = record.segment, []
+        for part, name in zip(segment.files, shard_names(segment.start), strict=False):
             try:
                 self._fs.copy(origin.locate(part.path), self.layout.staging / name, durable=self.durable)
             except FileNotFoundError:
                 return None
-            parts.append(dataclasses.replace(part, path=name))
-        for name in filter(reads.FILE_NAME.fullmatch, record.segment.reads or ()):
-            if not (self.layout.reads / name).exists():
-                self.layout.reads.mkdir(exist_ok=True)
-                with contextlib.suppress(FileNotFoundError):  # Then the segment is found stale.
-                    self._fs.copy(origin.reads / name, self.layout.reads / name, durable=self.durable)
-        return record.model_copy(update={"segment": dataclasses.replace(record.segment, parts=tuple(parts))})
+            files.append(dataclasses.replace(part, path=name))
+        with contextlib.suppress(FileNotFoundError):  # Then the segment is found stale.
+            reads.bring_in(segment.reads or (), origin, self.layout, self.durable)
+        brought = dataclasses.replace(
+            segment,
+            parts=tuple(files[: len(segment.parts)]),
+            numbers=files[-1] if segment.numbers else None,
+            reused=segment.stop - segment.start,
+            linked=segment.size,
+        )
+        return record.model_copy(update={"segment": brought, "seconds": 0.0})
+
+    def stage(self, written: Iterable[Part]) -> None:
+        """Sync and name files that have been written whole."""
+        for part in written:
+            self._sync(path := self.layout.uncommitted(part.path))
+            self._fs.rename(path, self.layout.staging / part.path)
+
+    def link(self, paths: Iterable[AnyPath]) -> None:
+        """Stage files that another folder has too."""
+        new = {staged: path for path in paths if not (staged := self.layout.staging / path.name).exists()}
+        for staged, path in new.items():
+            self._fs.copy(path, staged, durable=False)
+        self._sync(*new)
+
+    def drop_uncommitted(self) -> None:
+        self._remove(path for path in own_files(self.layout.staging) if path.suffix == UNCOMMITTED_SUFFIX)
+        if not self.layout.job.exists():
+            self._empty(self.layout.staging, _STAGED_NAME)
 
     def note_stop(self, report: StopReport) -> None:
-        self._remove(path for path in own_files(self.layout.staging) if path.suffix == UNCOMMITTED_SUFFIX)
+        self.drop_uncommitted()
         self._write(self.layout.stop_report, report)
 
     def commit(self, records: Sequence[Record], replaced: Iterable[Record] = ()) -> None:
@@ -108,21 +139,31 @@ class Folder:
             # What is replaced may be part of the finished result, so it stays until the next is published.
             self.journal.append(records)
             return
-        for part in (part for record in records for part in record.segment.parts):
-            written = self.layout.uncommitted(part.path)
-            self._sync(written)
-            self._fs.rename(written, staging / part.path)
+        self.stage(part for record in records for part in record.segment.files)
         self._sync(staging)
         self.journal.append(records)
-        self._remove(staging / part.path for record in replaced for part in record.segment.parts)
+        self._remove(staging / part.path for record in replaced for part in record.segment.files)
 
     def publish(self, manifest: Manifest, old: Manifest | None) -> None:
         if not self._fs.can_rename:
             self._leave_only(manifest, old)
+        if manifest.layers:
+            self._sync(self.layout.staging)
         replaced = set(old.shard_names if old else ()) - set(manifest.shard_names)
-        publication = Publication(manifest=manifest, replaced=tuple(sorted(replaced)))
+        requires = (LAYERS,) if manifest.layers else ()
+        publication = Publication(requires=requires, manifest=manifest, replaced=tuple(sorted(replaced)))
         self._write(self.layout.publication, publication)
         self._carry_out(publication)
+
+    def add_plain_shards(self, manifest: Manifest) -> None:
+        """Publish the written shards of a result that had only layers. A job in progress stays as it is."""
+        layout = self.layout
+        self._remove(own_files(layout.root))  # Of a try that was cut short.
+        for name in manifest.shard_names:
+            self._sync(layout.uncommitted(name))
+            self._fs.rename(layout.uncommitted(name), layout.root / name)
+        self._sync(layout.root)
+        self._write(layout.manifest, manifest)
 
     def _leave_only(self, manifest: Manifest, old: Manifest | None) -> None:
         names, present = set(manifest.shard_names), own_files(self.layout.root)
@@ -139,14 +180,24 @@ class Folder:
             self._carry_out(publication)
 
     def _carry_out(self, publication: Publication) -> None:
-        layout = self.layout
-        for name in publication.manifest.shard_names if self._fs.can_rename else ():
-            with contextlib.suppress(FileNotFoundError):  # Moved already.
-                self._fs.rename(layout.staging / name, layout.root / name)
-        self._sync(layout.root)
-        self._write(layout.manifest, publication.manifest)
+        layout, manifest = self.layout, publication.manifest
+        names, had_layers = manifest.file_names, self._fs.can_rename and layout.layers.exists()
+        home, other = (layout.layers, layout.root) if manifest.layers else (layout.root, layout.layers)
+        if manifest.layers:
+            home.mkdir(exist_ok=True)
+        for name in names if self._fs.can_rename else ():
+            try:
+                self._fs.rename(layout.staging / name, home / name)
+            except FileNotFoundError:  # Moved already, or taken over from the old result.
+                if (other / name).exists() and not (home / name).exists():
+                    self._fs.copy(other / name, home / name, durable=self.durable)
+        self._sync(*dict.fromkeys([home, layout.root]))
+        self._write(layout.manifest, manifest)
         self._remove(layout.root / name for name in publication.replaced)
-        self._empty(layout.reads, _READS_NAME, but=publication.manifest.references)
+        if had_layers:
+            self._remove(path for path in own_files(layout.root) if manifest.layers or path.name not in names)
+            self._empty(layout.layers, _STAGED_NAME, but=names if manifest.layers else ())
+        self._empty(layout.reads, _READS_NAME, but=manifest.references)
         self.drop_job()
 
     def drop_job(self) -> None:
@@ -156,7 +207,13 @@ class Folder:
         self.journal.remove()
         if self._fs.can_rename:
             self._empty(layout.staging, _STAGED_NAME)
-            documents = (*layout.notes, layout.journal, layout.publication, layout.manifest)
+            documents = (
+                *layout.notes,
+                layout.journal,
+                layout.publication,
+                layout.manifest,
+                layout.definitions,
+            )
             self._remove(layout.work / (path.name + UNCOMMITTED_SUFFIX) for path in documents)
         self._empty(layout.inputs, _SPILLED_NAME)
         # Last, and only once the job is gone for good: until then the next writer comes back here.
@@ -167,7 +224,8 @@ class Folder:
         """For a folder in the cache, whose manifest may be unreadable: its files are known by their names."""
         root = self.layout.root
         converted = [root / (name + end) for name in CONVERTED_FILES for end in ("", UNCOMMITTED_SUFFIX)]
-        self._remove([self.layout.manifest, *own_files(root), *converted])
+        self._remove([self.layout.manifest, self.layout.definitions, *own_files(root), *converted])
+        self._empty(self.layout.layers, _STAGED_NAME)
         self._empty(self.layout.reads, _READS_NAME)
         self.drop_job()
 

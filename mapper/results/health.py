@@ -2,23 +2,23 @@
 
 import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
 from .layout import Layout
-from .segments import Part, Segment, damage_to
+from .segments import Part, damage_to
 
 
 def find_damage(
-    layout: Layout, segments: Iterable[Segment], listed_in: AnyPath, *, thorough: bool = False
+    layout: Layout, files: Mapping[Part, bool], listed_in: AnyPath, *, thorough: bool = False
 ) -> dict[str, str]:
-    """What is wrong with each damaged shard, by name.
+    """What is wrong with each damaged shard, by name. `files` says of each whether it was synced.
 
     Unless `thorough`, a shard is read only if there is reason for doubt: it was never synced, it was
     touched after the file that lists it, or an earlier thorough look found it damaged.
     """
-    suspects = _reported(layout)
+    suspects = reported(layout)
     listed_at_ns, locate = _changed_at_ns(listed_in), layout.locator()
 
     def examine(entry: tuple[Part, bool]) -> tuple[str, str | None]:
@@ -27,8 +27,7 @@ def find_damage(
         is_doubtful = not is_durable or part.path in suspects or _changed_at_ns(path) > listed_at_ns
         return part.path, damage_to(part, path, thorough=thorough or is_doubtful)
 
-    entries = ((part, segment.durable) for segment in segments for part in segment.parts)
-    return {name: problem for name, problem in layout.fs.each(examine, entries) if problem}
+    return {name: problem for name, problem in layout.fs.each(examine, files.items()) if problem}
 
 
 def report_damage(layout: Layout, names: Iterable[str]) -> None:
@@ -39,7 +38,7 @@ def report_damage(layout: Layout, names: Iterable[str]) -> None:
             file.write(json.dumps(sorted(names)).encode())
 
 
-def _reported(layout: Layout) -> set[str]:
+def reported(layout: Layout) -> set[str]:
     try:
         return set(json.loads(layout.damage_report.read_bytes()))
     except (OSError, ValueError, TypeError):

@@ -7,10 +7,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from ..errors import Failure
+from ..errors import CorruptDataError, Failure
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
-from .documents import Base64, Model, check_segment
+from .documents import Base64, Document, Job, Model, check_segment, read_document
 from .segments import Checksum, Segment
 
 _WHOLE, _MORE = ".whole", ".more"
@@ -22,6 +22,25 @@ class Record(Model):
     failures: tuple[Failure, ...] = ()
     schemas: tuple[Base64, ...] = ()
     """The different schemas of its parts."""
+    seconds: float = 0.0
+    """How long the job had run by then."""
+
+
+class FormerJob(Model):
+    job: Job
+    records: tuple[Record, ...]
+
+
+class Former(Document):
+    """Unfinished jobs that the present one has replaced. Their answers may serve it."""
+
+    jobs: tuple[FormerJob, ...]
+
+
+def former_jobs(path: AnyPath) -> tuple[FormerJob, ...]:
+    with contextlib.suppress(CorruptDataError):
+        return found.jobs if (found := read_document(Former, path)) else ()
+    return ()
 
 
 def _line(record: Record) -> bytes:

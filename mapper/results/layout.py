@@ -12,7 +12,10 @@ from ..fs.paths import fs_of
 MANIFEST_NAME = "_manifest.json"
 WORK_NAME = "_mapper"
 READS_NAME = "_reads"
+LAYERS_NAME = "_layers"
+DEFINITIONS_NAME = "_definitions.json"
 RESULTS_NAME, CONVERTED_NAME, READERS_NAME = "results", "converted", "readers"
+ANSWERS_NAME, COPIES_NAME = "answers", "copies"
 """The folders of the cache."""
 SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]+\.arrow")
 
@@ -36,6 +39,8 @@ class Layout:
         self.root, self.fs = root, fs_of(root)
         self.manifest = root / MANIFEST_NAME
         self.reads = root / READS_NAME
+        self.layers = root / LAYERS_NAME
+        self.definitions = root / DEFINITIONS_NAME
         self.work = work = root / WORK_NAME
         self.lock = work / "lock"
         self.job = work / "job.json"
@@ -44,9 +49,10 @@ class Layout:
         self.publication = work / "publish.json"
         self.damage_report = work / "damaged.json"
         self.stop_report = work / "stopped.json"
+        self.former = work / "former.json"
         self.inputs = work / "inputs"
         self.staging = work / "shards" if self.fs.can_rename else root
-        self.notes = self.function, self.job, self.damage_report, self.stop_report
+        self.notes = self.function, self.job, self.former, self.damage_report, self.stop_report
         """The single files of a job in progress, in the order in which they go."""
 
     @contextlib.contextmanager
@@ -74,8 +80,8 @@ class Layout:
 
     def locate(self, name: str) -> AnyPath:
         """A job's shard is staged, unless the job took it over from the finished result."""
-        staged = self.staging / name
-        return staged if self.fs.can_rename and staged.exists() else self.root / name
+        elsewhere = (self.staging / name, self.layers / name) if self.fs.can_rename else ()
+        return next((path for path in elsewhere if path.exists()), self.root / name)
 
     def locator(self) -> Callable[[str], AnyPath]:
         """`locate` for many shards: in a store, one listing saves a request for each."""

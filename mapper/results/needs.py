@@ -27,6 +27,13 @@ def cache_entry_of(path: str) -> str | None:
     return found[1] if (found := _IN_ENTRY.match(path)) else None
 
 
+def note_use(path: str) -> None:
+    """Cleaning goes by the time of an entry's folder."""
+    if entry := cache_entry_of(path):
+        with contextlib.suppress(OSError):
+            os.utime(entry)
+
+
 def folders_in(description: Any) -> Iterator[str]:
     """Of the results, and the cache's files, in an input's description."""
     if isinstance(description, list):

@@ -5,11 +5,12 @@ Segments that read the same files therefore share one.
 """
 
 import base64
+import errno
 import json
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
@@ -56,11 +57,24 @@ def store(
         return (_INLINE + base64.b64encode(data).decode(),)
     name = xxhash.xxh3_128_hexdigest(data)
     if _stored_bytes(name, layout) is None:
-        layout.reads.mkdir(exist_ok=True)
-        scratch = layout.reads / os.urandom(16).hex()  # Another worker may be writing the same.
-        with layout.fs.replacing(layout.reads / name, durable=durable, scratch=scratch) as file:
-            file.write(data)
+        _write(name, data, layout, durable)
     return (name,)
+
+
+def bring_in(references: Iterable[str], origin: Layout, layout: Layout, durable: bool) -> None:
+    """Copy the records that have files from another job's folder."""
+    for name in filter(FILE_NAME.fullmatch, references):
+        if _stored_bytes(name, layout) is None:
+            if (data := _stored_bytes(name, origin)) is None:
+                raise FileNotFoundError(errno.ENOENT, "it is missing or damaged", str(origin.reads / name))
+            _write(name, data, layout, durable)
+
+
+def _write(name: str, data: bytes, layout: Layout, durable: bool) -> None:
+    layout.reads.mkdir(exist_ok=True)
+    scratch = layout.reads / os.urandom(16).hex()  # Another worker may be writing the same.
+    with layout.fs.replacing(layout.reads / name, durable=durable, scratch=scratch) as file:
+        file.write(data)
 
 
 def load(reference: str, layout: Layout) -> Reads | None:

@@ -11,6 +11,8 @@ from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
 
 CHECKSUM_ALGORITHM = "xxh3_64"
+ORIGIN, PLACE = "origin", "place"
+"""A row's input row, counted from its segment's start; and its place among the rows of all the parts."""
 _READ_BYTES = 1 << 20
 
 
@@ -26,8 +28,16 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Given:
+    """A hash of the input columns that a segment's files and facts follow from."""
+
+    columns: tuple[str, ...]
+    digest: str
+
+
+@dataclass(frozen=True)
 class Segment:
-    """Input rows `start` up to `stop`. Its parts follow each other: there is none if no row came out."""
+    """Input rows `start` up to `stop`. Unless it is layered, its parts are its output rows in order."""
 
     start: int
     stop: int
@@ -42,9 +52,33 @@ class Segment:
     variables: tuple[tuple[str, str], ...] = ()
     """Those that they depend on, each with a hash of its value."""
 
+    passed: tuple[str, ...] = ()
+    """The input's columns that its rows have as they were. Its parts leave them out."""
+    numbers: Part | None = None
+    """For each output row, where these are not its own number: `ORIGIN` and `PLACE`."""
+    given: Given | None = None
+    token: str = ""
+    """Names the page of its answers' keys."""
+    reused: int = 0
+    """Input rows whose answers came from another job."""
+    linked: int = 0
+    """Bytes of its files that another job wrote."""
+
+    @property
+    def files(self) -> tuple[Part, ...]:
+        return (*self.parts, self.numbers) if self.numbers else self.parts
+
     @property
     def size(self) -> int:
-        return sum(part.size for part in self.parts)
+        return sum(part.size for part in self.files)
+
+    @property
+    def is_layered(self) -> bool:
+        return bool(self.passed or self.numbers)
+
+    @property
+    def is_reordered(self) -> bool:
+        return self.numbers is not None and PLACE in self.numbers.columns
 
 
 class Checksum:

@@ -7,7 +7,7 @@ from ..errors import Failure, InputError, in_row_order
 from ..fs.errors import reading
 from ..fs.interface import AnyPath
 from . import journal
-from .documents import Manifest, Publication, StopReport, StoredJob, matches_checksum, read_document
+from .documents import Manifest, Publication, StopReport, StoredJob, files_of, matches_checksum, read_document
 from .health import find_damage, report_damage
 from .layout import SHARD_NAME, Layout
 
@@ -41,7 +41,7 @@ def status_of(root: AnyPath) -> JobStatus:
     if publication := read_document(Publication, layout.publication):
         job, segments, skipped = (
             publication.manifest.job,
-            publication.manifest.segments,
+            publication.manifest.computed,
             publication.manifest.failures,
         )
         reason = "it was stopped while being published"
@@ -55,10 +55,10 @@ def status_of(root: AnyPath) -> JobStatus:
         if state != "running" and (report := read_document(StopReport, layout.stop_report)):
             reason, given_up = report.reason, list(set(report.failures) - set(skipped))
     elif finished := read_document(Manifest, layout.manifest):
-        damage = find_damage(layout, finished.segments, layout.manifest)
+        damage = find_damage(layout, finished.files, layout.manifest)
         job, skipped, state = finished.job, finished.failures, "damaged" if damage else "finished"
         segments = tuple(
-            one for one in finished.segments if not any(part.path in damage for part in one.parts)
+            one for one in finished.computed if not any(part.path in damage for part in one.files)
         )
         reason = "; ".join(f"{name} {problem}" for name, problem in damage.items())
     else:
@@ -96,9 +96,9 @@ def verify(root: AnyPath) -> Verification:
     finished, pending = read_document(Manifest, layout.manifest), read_document(StoredJob, layout.job)
     if not finished and not pending:
         raise no_job(root)
-    segments = set(finished.segments if finished else ())
-    segments.update(record.segment for record in (journal.read(layout.journal) if pending else ()))
-    damage = find_damage(layout, segments, layout.manifest, thorough=True)
+    files = files_of(record.segment for record in (journal.read(layout.journal) if pending else ()))
+    files |= finished.files if finished else {}
+    damage = find_damage(layout, files, layout.manifest, thorough=True)
     if damage:
         report_damage(layout, damage)
     if finished and not matches_checksum(layout.manifest.read_bytes()):
@@ -107,7 +107,6 @@ def verify(root: AnyPath) -> Verification:
         strays = {path.name for path in root.iterdir() if SHARD_NAME.fullmatch(path.name)}
         for name in strays.difference(finished.shard_names):
             damage[name] = "is not part of the result, and other readers would take it for one"
-    shards = sum(len(segment.parts) for segment in segments)
     return Verification(
-        shards, sum(one.size for one in segments), finished is not None, dict(sorted(damage.items()))
+        len(files), sum(part.size for part in files), finished is not None, dict(sorted(damage.items()))
     )

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import sys
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..errors import SchemaError
+from ..fs.interface import AnyPath
 from ..values.batches import coalesce, compact, size_of, with_dictionaries_of
-from ..values.buffers import TooLarge
+from ..values.buffers import TooLarge, from_numbers
 from ..values.conform import conform_batch
 from ..values.kinds import schema_to_bytes
 from .layout import Layout, shard_names
@@ -18,6 +23,7 @@ from .segments import Checksum, Part
 
 FLUSH_BYTES = 1 << 20
 WRITEBACK_BYTES = 8 << 20
+NUMBERS_A_BATCH = 1 << 18
 
 
 class Written(NamedTuple):
@@ -25,6 +31,11 @@ class Written(NamedTuple):
 
     parts: tuple[Part, ...]
     schemas: tuple[bytes, ...]
+    rows: int
+    passed: tuple[str, ...] = ()
+    numbers: Part | None = None
+    linked: int = 0
+    """These three are as in a `Segment`."""
 
 
 class ShardWriter:
@@ -46,7 +57,7 @@ class ShardWriter:
 
     @property
     def written(self) -> Written:
-        return Written(tuple(self.parts), tuple(self.schemas))
+        return Written(tuple(self.parts), tuple(self.schemas), sum(part.rows for part in self.parts))
 
     @property
     def is_flushed(self) -> bool:
@@ -70,6 +81,32 @@ class ShardWriter:
         for batch in batches:
             if self._file is None or not self._file.try_to_write(batch):
                 self.start_file(batch.schema).try_to_write(batch)
+
+    def add_numbers(self, columns: Mapping[str, NDArray[Any]]) -> Part:
+        """Write row numbers as a file of their own, which is then the last of the parts."""
+        self.close()
+        largest = max(int(numbers.max(initial=0)) for numbers in columns.values())
+        dtype = np.promote_types(np.min_scalar_type(largest), np.uint16)
+        schema = pa.schema([(name, pa.from_numpy_dtype(dtype)) for name in columns])
+        file = self._file = _ShardFile(self._layout, next(self._names), schema, self._durable)
+        for start in range(0, len(next(iter(columns.values()))), NUMBERS_A_BATCH):
+            arrays = [
+                from_numbers(one[start : start + NUMBERS_A_BATCH].astype(dtype)) for one in columns.values()
+            ]
+            file.try_to_write(pa.RecordBatch.from_arrays(arrays, schema=schema))
+        self._close_file()
+        return self.parts[-1]
+
+    def link(self, part: Part, path: AnyPath) -> Part:
+        """Take another job's file for a part."""
+        self.close()
+        self.parts.append(linked := dataclasses.replace(part, path=next(self._names)))
+        self._layout.fs.copy(path, self._layout.uncommitted(linked.path), durable=self._durable)
+        return linked
+
+    def drop(self, parts: Collection[Part]) -> None:
+        self.parts = [part for part in self.parts if part not in parts]
+        self._unlink([part.path for part in parts])
 
     def start_file(self, schema: pa.Schema) -> _ShardFile:
         self._close_file()
@@ -103,6 +140,9 @@ class ShardWriter:
             names.append(self._file.name)
             self._file.abandon()
             self._file = None
+        self._unlink(names)
+
+    def _unlink(self, names: list[str]) -> None:
         for name in names:
             with contextlib.suppress(OSError):
                 self._layout.uncommitted(name).unlink()

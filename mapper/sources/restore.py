@@ -15,6 +15,7 @@ from .memory import is_intact, open_spilled
 from .options import FileOptions, LoadSettings
 from .results import finished_manifest, is_result, result_source
 from .source import Source
+from .views.beside import set_beside
 from .views.columns import Cast, FeatureCast, Projection
 from .views.joined import join
 from .views.rows import Selection
@@ -63,6 +64,8 @@ def restore(description: dict[str, Any], spill_folder: AnyPath, settings: LoadSe
             return Selection(inner(), range(*description["range"]))
         case "rows":
             return Selection(inner(), np.frombuffer(spilled("indices").read_bytes(), "<i8"))
+        case "beside":
+            return set_beside([restore(part, spill_folder, settings) for part in description["of"]])
         case "concat":
             return join([restore(part, spill_folder, settings) for part in description["of"]])
     raise CorruptDataError(
@@ -90,3 +93,10 @@ def input_files(description: Any) -> list[str]:
     if isinstance(description, list):
         return [path for part in description for path in input_files(part)]
     return [file["path"] for file in description.get("files", ())] + input_files(description.get("of", []))
+
+
+def results_in(description: Any) -> list[dict[str, Any]]:
+    """The descriptions of the results among an input's sources."""
+    if isinstance(description, list):
+        return [result for part in description for result in results_in(part)]
+    return [description] if description["kind"] == "result" else results_in(description.get("of", []))

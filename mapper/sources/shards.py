@@ -1,16 +1,27 @@
 """A result's shards. Apart from `results`, so that a worker reads them without importing pydantic."""
 
+import dataclasses
+import functools
 import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from ..errors import CorruptDataError, MapperError
 from ..fs.errors import reading
-from ..fs.paths import stamp_of
+from ..fs.interface import Location
+from ..fs.paths import fs_of, stamp_of
+from ..results.segments import PLACE, Part
 from ..stored import stored
+from ..values.buffers import make_batch
+from ..values.kinds import schema_from_bytes, schema_to_bytes
 from .formats.arrow import FileReader
 from .fragment import Fragment, Reader
+from .fragments import FragmentSource
+from .source import Indices, Source
+from .views.rows import numbers_in
 
 
 @stored
@@ -26,10 +37,13 @@ class Shard(Fragment):
         return f"{self.folder}/{self.name}"
 
     def open(self) -> Reader:
-        reader = FileReader(self.path)
+        reader = self._reader()
         if reader.seek_rows[-1] != self.rows:
             raise pa.ArrowInvalid(f"it has {reader.seek_rows[-1]:,} rows instead of {self.rows:,}")
         return reader
+
+    def _reader(self) -> Reader:
+        return FileReader(self.path)
 
     def _present_size(self, is_open: bool) -> int:
         return os.stat(self.path).st_size
@@ -61,3 +75,75 @@ class RemoteShard(Shard):
             return self.size  # Nothing is mapped, and a fetch that comes short says so.
         with reading():
             return stamp_of(self.path).size
+
+
+@stored
+@dataclass(frozen=True)
+class Layer(Shard):
+    """Some columns of a shard, under other names."""
+
+    columns: tuple[str, ...]
+    schema_bytes: bytes
+    """What they are read as, in the same order."""
+
+    def _reader(self) -> Reader:
+        return _LayerReader(self.path, self.columns, schema_from_bytes(self.schema_bytes))
+
+    def pruned(self, names: Sequence[str]) -> Fragment:
+        return dataclasses.replace(self, **_narrowed(self.columns, self.schema_bytes, frozenset(names)))
+
+
+@stored
+class RemoteLayer(Layer, RemoteShard):
+    pass
+
+
+@functools.lru_cache(maxsize=16)
+def _narrowed(columns: tuple[str, ...], schema_bytes: bytes, names: frozenset[str]) -> dict[str, Any]:
+    pairs = [
+        pair for pair in zip(columns, schema_from_bytes(schema_bytes), strict=True) if pair[1].name in names
+    ]
+    schema = pa.schema([field for _, field in pairs])
+    return {"columns": tuple(name for name, _ in pairs), "schema_bytes": schema_to_bytes(schema)}
+
+
+class _LayerReader(FileReader):
+    def __init__(self, path: str, columns: Sequence[str], schema: pa.Schema) -> None:
+        super().__init__(path)
+        self._indices = list(map(self.schema.get_field_index, columns))
+        if -1 in self._indices:
+            raise pa.ArrowInvalid(f"it lacks the column {columns[self._indices.index(-1)]!r}")
+        self._shown = schema
+
+    def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
+        for batch in super().batches(seek_index):
+            yield make_batch(self._shown, batch.num_rows, list(map(batch.column, self._indices)))
+
+
+def _entry(path: Location, part: Part) -> tuple[str, str, int, int]:
+    folder, _, name = str(path).rpartition("/")
+    return folder, name, part.rows, part.size
+
+
+def layer_source(
+    files: Iterable[tuple[Location, Part]], schema: pa.Schema, stored_as: Mapping[str, str] | None = None
+) -> Source:
+    """The schema's columns from these files, end to end."""
+    columns = tuple(stored_as[name] if stored_as else name for name in schema.names)
+    data = schema_to_bytes(schema)
+    layers = [
+        (Layer if fs_of(path).can_map else RemoteLayer)(*_entry(path, part), columns, data)
+        for path, part in files
+    ]
+    return FragmentSource(schema, layers, {})
+
+
+def numbers_source(path: Location, part: Part) -> Source:
+    """Its batches have whichever width of integer the file has."""
+    kind = Shard if fs_of(path).can_map else RemoteShard
+    schema = pa.schema([(name, pa.int64()) for name in part.columns])
+    return FragmentSource(schema, [kind(*_entry(path, part))], {})
+
+
+def read_numbers(path: Location, part: Part, column: str = PLACE) -> Indices:
+    return numbers_in(batch.select([column]) for batch in numbers_source(path, part).batches(0, part.rows))

@@ -65,6 +65,8 @@ class Source(ABC):
         return self
 
     def take(self, indices: Indices) -> list[pa.RecordBatch]:
+        if len(indices) and (indices[1:] >= indices[:-1]).all():
+            return coalesce(self.take_sorted(indices))
         # Read in row order, so that no file is opened, and no Parquet row group decoded, twice.
         order = np.argsort(indices, kind="stable")
         return reorder(self.take_sorted(indices[order]), np.argsort(order)) if len(indices) else []

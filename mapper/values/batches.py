@@ -56,9 +56,9 @@ def recut(batches: Iterable[pa.RecordBatch], max_rows: int, max_bytes: int) -> I
             run.append(piece)
             run_rows, run_size = run_rows + piece.num_rows, run_size + size_of(piece)
             if run_rows > AMPLE_ROWS or run_size > AMPLE_BYTES or len(run) == MAX_UNJOINED_PIECES:
-                joined, run, run_rows, run_size = _join(run), [], 0, 0
+                joined, run, run_rows, run_size = join_batches(run), [], 0, 0
                 yield from joined
-    yield from _join(run)
+    yield from join_batches(run)
 
 
 def conform_in_pieces(batch: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]:
@@ -80,10 +80,10 @@ def coalesce(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
             runs[-1].append(batch)
         else:
             runs += [[batch], []]
-    return [joined for run in runs for joined in _join(run)]
+    return [joined for run in runs for joined in join_batches(run)]
 
 
-def _join(run: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+def join_batches(run: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     if len(run) < 2:
         return run
     schema = run[0].schema
@@ -109,7 +109,7 @@ def take_rows(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> list[pa.Reco
 
 def reorder(batches: list[pa.RecordBatch], positions: NDArray[np.int64]) -> list[pa.RecordBatch]:
     """The rows at these positions, counted through all the batches."""
-    batches = _join(batches)
+    batches = join_batches(batches)
     if len(batches) == 1:
         return coalesce(take_rows(batches[0], positions))
     starts = [0, *accumulate(batch.num_rows for batch in batches)]

@@ -15,7 +15,7 @@ from . import tensors
 from .buffers import from_numbers
 from .conform import conform
 from .encode import Encoded, Site, encode, interleave, keys_in_order
-from .facts import INPUT, PYTHON, TYPED
+from .facts import INPUT, PYTHON, TYPED, Facts
 from .features import stored_field
 from .intake import must_convert, values_of
 from .kinds import (
@@ -106,7 +106,34 @@ class PythonColumn:
         return interleave(parts, len(self), site.place)
 
 
-OutputColumn = ArrowColumn | PythonColumn
+@dataclass(frozen=True)
+class PassedColumn:
+    """The input's own column, where that is neither looked at nor stored."""
+
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def cuts(self) -> list[int]:
+        return []
+
+    def slice(self, start: int, stop: int) -> PassedColumn:
+        return PassedColumn(stop - start)
+
+    def encode(self, site: Site) -> Encoded:
+        """Facts with no form leave the input's type as it is."""
+        return Encoded(None, Facts(count=self.count))
+
+
+OutputColumn = ArrowColumn | PythonColumn | PassedColumn
+
+
+def is_untouched(column: OutputColumn) -> bool:
+    """Whether it is the input's column of its name."""
+    if isinstance(column, PythonColumn):
+        return column.original is not None and all(value is KEEP for value in column.values)
+    return isinstance(column, PassedColumn) or column.origin == INPUT
 
 
 def arrow_column(data: pa.Array | pa.ChunkedArray, origin: str, field: pa.Field | None = None) -> ArrowColumn:

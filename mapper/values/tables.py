@@ -1,7 +1,7 @@
 """Turn columns into record batches, under a schema that widens as rows come."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..errors import SchemaError
 from .buffers import TooLarge
-from .columns import OutputColumn
+from .columns import OutputColumn, PassedColumn
 from .conform import conform_columns
 from .encode import Site, checked_name
 from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form
@@ -118,23 +118,39 @@ class Rows:
     keeps_column_order: bool = True
     """False where a returned table brings its own order."""
 
+    def without(self, passed: Container[str]) -> "Rows":
+        """With these of the input's columns as mere names."""
+        columns = {
+            name: PassedColumn(self.count) if name in passed else one for name, one in self.columns.items()
+        }
+        return replace(self, columns=columns)
+
+
+def without_columns(schema: pa.Schema, names: Container[str]) -> pa.Schema:
+    return pa.schema([one for one in schema if one.name not in names])
+
 
 class TableBuilder:
     def __init__(self, rules: SchemaRules) -> None:
         self.rules = rules
         self.facts = Facts()
+        self.latest = Facts()
+        """Of the rows last added."""
         self._resolved: tuple[Hashable, pa.Schema] = (None, None)
 
     def add(self, rows: Rows) -> list[pa.RecordBatch]:
         """All or nothing: after `UnstorableRow` or `Conflict` the facts are as they were."""
         cuts = sorted({0, rows.count, *(cut for one in rows.columns.values() for cut in one.cuts())})
         pending = list(pairwise(cuts))[::-1] or [(0, 0)]
-        facts, batches = self.facts.merge(Facts(dict(rows.returns))), []
+        latest, batches = Facts(dict(rows.returns)), []
         while pending:
             start, stop = pending.pop()
             try:
-                facts, batch = self._convert(rows, start, stop, facts)
-                batches.append(batch)
+                arrays, seen = self._encode(rows, start, stop)
+                batches.append(
+                    self._batch(arrays, stop - start, self.facts.merge(seen := latest.merge(seen)))
+                )
+                latest = seen
             except (SchemaError, TooLarge) as error:
                 # Halve the rows until they fit in one batch, or until the one at fault stands alone.
                 if isinstance(error, TooWide) and stop - start > 1:
@@ -143,12 +159,17 @@ class TableBuilder:
                     raise self._blame(error, rows, start, stop) from None
                 middle = (start + stop) // 2
                 pending += [(middle, stop), (start, middle)]
-        self.facts = facts
+        self.facts, self.latest = self.facts.merge(latest), latest
         return batches
+
+    def facts_of(self, rows: Rows) -> Facts:
+        """Of a single row, which is not added."""
+        return Facts(dict(rows.returns)).merge(self._encode(rows, 0, rows.count)[1])
 
     def _blame(self, error: Exception, rows: Rows, start: int, stop: int) -> SchemaError:
         try:
-            self._convert(rows, start, stop, Facts({RETURNED_VALUE: 0}))
+            arrays, seen = self._encode(rows, start, stop)
+            self._batch(arrays, stop - start, Facts({RETURNED_VALUE: 0}).merge(seen))
         except SchemaError as own_error:
             return UnstorableRow(str(own_error), start, rows.locate(start))
         except TooLarge:
@@ -159,11 +180,11 @@ class TableBuilder:
             )
         return error if isinstance(error, Conflict) else Conflict(f"row {rows.locate(start)}: {error}")
 
-    def _convert(self, rows: Rows, start: int, stop: int, facts: Facts) -> tuple[Facts, pa.RecordBatch]:
+    def _encode(self, rows: Rows, start: int, stop: int) -> tuple[dict[str, pa.Array | None], Facts]:
         def locate(index: int) -> int:
             return rows.locate(start + index)
 
-        check_width(len(rows.columns.keys() | facts.fields.keys()), Place(""))
+        check_width(len(rows.columns.keys() | self.facts.fields.keys()), Place(""))
         arrays, seen = {}, Facts(count=stop - start)
         for ordinal, (key, column) in enumerate(rows.columns.items()):
             if not isinstance(key, str):
@@ -176,8 +197,13 @@ class TableBuilder:
                 seen.fields[name].position = (OLD_COLUMN_ROW, self.rules.source_indices[name])
             else:
                 seen.fields[name].position = (rows.locate(rows.first_rows.get(key, 0)), ordinal)
-        facts = facts.merge(seen)
-        return facts, conform_columns(arrays, stop - start, self._schema(facts))
+        return arrays, seen
+
+    def _batch(self, arrays: dict[str, pa.Array | None], count: int, facts: Facts) -> pa.RecordBatch:
+        schema = self._schema(facts)
+        if passed := {name for name, array in arrays.items() if array is None}:
+            schema = without_columns(schema, passed)
+        return conform_columns(arrays, count, schema)
 
     def _schema(self, facts: Facts) -> pa.Schema:
         if (key := outline(facts, facts.count)) != self._resolved[0]:

@@ -70,6 +70,10 @@ class Projection(_ColumnView):
         )
         self._names = names
 
+    @property
+    def names(self) -> dict[str, str]:
+        return self._names
+
     def _convert(self, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
         return [make_batch(self.schema, batch.num_rows, [batch.column(name) for name in self._names])]
 

@@ -49,6 +49,10 @@ class Joined(Source):
         self.rows = self._starts[-1]
         self.size = sum(part.size for part in parts)
 
+    @property
+    def parts(self) -> list[Source]:
+        return self._parts
+
     def _with(self, parts: Sequence[Source]) -> Source:
         joined = copy.copy(self)
         joined._hold(parts)

@@ -1,0 +1,61 @@
+"""Give a layered result plain shards too, for readers that know only Arrow files."""
+
+import dataclasses
+
+from ..compute.destination import Destination
+from ..config import Config
+from ..errors import CorruptDataError
+from ..fs.errors import writing_to
+from ..fs.interface import AnyPath
+from ..progress.meter import Meter
+from ..results.documents import Manifest, read_document
+from ..results.folder import Folder
+from ..results.health import find_damage, report_damage
+from ..results.layout import Layout
+from ..sources.results import result_source
+from ..values.buffers import make_batch
+
+NOTICE_BYTES = 256 << 20
+
+
+def _layers_alone(layout: Layout) -> Manifest | None:
+    manifest = read_document(Manifest, layout.manifest)
+    return manifest if manifest and manifest.layers and not manifest.segments else None
+
+
+def flatten(root: AnyPath) -> None:
+    """The layers stay, for those who are reading them and for later jobs."""
+    layout = Layout(root)
+    if not _layers_alone(layout):
+        return
+    with writing_to(root), layout.locked(lambda: None):
+        folder = Folder(layout, durable=True)
+        folder.finish_publishing()
+        if manifest := _layers_alone(layout):
+            _write_shards(manifest, folder)
+
+
+def _write_shards(manifest: Manifest, folder: Folder) -> None:
+    layout, config = folder.layout, Config()
+    source = result_source(layout.root, manifest, config)
+    if source.size > NOTICE_BYTES:
+        Meter(manifest.job.name, config.progress).say(
+            f"`path` is being used, so writing plain shards in {layout.root}"
+        )
+    # Or else the damage would get a new, valid checksum.
+    if damage := find_damage(layout, manifest.files, layout.manifest, thorough=True):
+        report_damage(layout, damage)
+        name, problem = next(iter(damage.items()))
+        raise CorruptDataError(f"the shard {layout.layers / name} {problem}. Run its job again.")
+    layout.staging.mkdir(exist_ok=True)
+    segments, done = [], 0
+    try:
+        for segment in manifest.computed:
+            with Destination(layout.root, durable=True).writer(segment.start) as writer:
+                for batch in source.batches(done, done := done + segment.rows):
+                    writer.add(make_batch(source.schema, batch.num_rows, batch.columns))
+            plain = {"passed": (), "numbers": None, "given": None, "token": "", "linked": 0}
+            segments.append(dataclasses.replace(segment, parts=tuple(writer.parts), durable=True, **plain))  # type: ignore[arg-type]
+        folder.add_plain_shards(manifest.model_copy(update={"segments": tuple(segments), "requires": ()}))
+    finally:
+        folder.drop_uncommitted()

@@ -1,0 +1,30 @@
+"""What the functions of a cached result's steps looked like. Only the cache's owner can read it."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..fs.interface import PRIVATE
+from .layout import Layout
+
+
+class Definition(NamedTuple):
+    source: str | None = None
+    values: Mapping[str, str] = {}
+
+
+def read_definitions(layout: Layout) -> dict[str, Definition]:
+    """By the steps' ids."""
+    with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+        if layout.fs.can_map:
+            return {
+                step: Definition(*one) for step, one in json.loads(layout.definitions.read_bytes()).items()
+            }
+    return {}
+
+
+def add_definitions(layout: Layout, definitions: Mapping[str, Definition]) -> None:
+    merged, scratch = {**read_definitions(layout), **definitions}, layout.work / layout.definitions.name
+    with layout.fs.replacing(layout.definitions, durable=False, mode=PRIVATE, scratch=scratch) as file:
+        file.write(json.dumps(merged).encode())
