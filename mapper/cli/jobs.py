@@ -12,7 +12,7 @@ from ..api.pool import Pool
 from ..api.preview import Preview, describe_type
 from ..errors import CorruptDataError
 from ..fs.interface import AnyPath
-from ..messages import bytes_text, count_text, printable
+from ..messages import bytes_text, count_text, duration_text, printable
 from ..results import status as inspection
 from ..results.layout import MANIFEST_NAME
 from ..values.metadata import tagged_fields
@@ -71,6 +71,28 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     is_json = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
     return value if is_json else str(value)
+
+
+def history(path: AnyPath, as_json: bool) -> bool:
+    steps = load(path).history
+    if as_json:
+        print(
+            json.dumps(
+                [{**dataclasses.asdict(one), "started": one.started.isoformat()} for one in steps], indent=2
+            )
+        )
+        return True
+    lines = [] if steps else [f"No job made {path}."]
+    for number, step in enumerate(steps, 1):
+        took = "" if step.seconds is None else f", {duration_text(step.seconds)}"
+        lines.append(
+            f"{number}. {step.function}: {step.started:%Y-%m-%d %H:%M:%S}{took}, {step.rows_run:,} rows run, "
+            f"{step.rows_reused:,} reused, {bytes_text(step.bytes_written)} written"
+        )
+        lines += [f"     {line}" for line in (step.source or "").expandtabs(4).splitlines()]
+        lines += [f"     where {name} = {value}" for name, value in step.values.items()]
+    print("\n".join(map(printable, lines)))
+    return True
 
 
 def verify(path: AnyPath, as_json: bool) -> bool:

@@ -13,7 +13,7 @@ from ..sources.views.columns import Projection
 from ..values.batches import recut
 from ..values.buffers import from_numbers
 from ..values.formats import TABLE_FORMATS
-from ..values.hashing import Digest, Keys, key_of, row_keys
+from ..values.hashing import ColumnHasher, Keys, key_of, row_keys
 from ..values.kinds import field_to_bytes
 from ..values.metadata import tagged_fields
 from .plan import Plan
@@ -60,7 +60,7 @@ def only(source: Source, names: Sequence[str]) -> Source:
 
 def given_of(source: Source, columns: Collection[str], plan: Plan) -> Given:
     names = [name for name in source.schema.names if name in columns]
-    digest = Digest(_shows_dictionaries(plan))
+    digest = ColumnHasher(_shows_dictionaries(plan))
     for batch in only(source, names).batches(0, source.rows) if names else ():
         for index, array in enumerate(batch.columns):
             digest.add(index, array)

@@ -8,7 +8,7 @@ from ..errors import CorruptDataError
 from ..fs.errors import writing_to
 from ..fs.interface import AnyPath
 from ..progress.meter import Meter
-from ..results.documents import Manifest, read_document
+from ..results.documents import Manifest, manifest_in
 from ..results.folder import Folder
 from ..results.health import find_damage, report_damage
 from ..results.layout import Layout
@@ -18,21 +18,17 @@ from ..values.buffers import make_batch
 NOTICE_BYTES = 256 << 20
 
 
-def _layers_alone(layout: Layout) -> Manifest | None:
-    manifest = read_document(Manifest, layout.manifest)
-    return manifest if manifest and manifest.layers and not manifest.segments else None
-
-
 def flatten(root: AnyPath) -> None:
-    """The layers stay, for those who are reading them and for later jobs."""
+    """The layers move out of the folder, and stay for those who are reading them and for later jobs."""
     layout = Layout(root)
-    if not _layers_alone(layout):
+    if not layout.layers.exists():
         return
     with writing_to(root), layout.locked(lambda: None):
         folder = Folder(layout, durable=True)
         folder.finish_publishing()
-        if manifest := _layers_alone(layout):
+        if (manifest := manifest_in(layout)) and not manifest.segments:
             _write_shards(manifest, folder)
+        folder.set_layers_aside()
 
 
 def _write_shards(manifest: Manifest, folder: Folder) -> None:

@@ -16,6 +16,7 @@ from ..compute.relevance import describes_the_run
 from ..config import Config
 from ..errors import MapError, OptionError
 from ..fs.paths import access_variables, for_user
+from ..sources.shards import present_path
 from ..warning import warn
 from .backends import TEMPLATE_ENVIRONMENT, Assignment
 from .node_check import NodeCheck, own_code_digest, signature_of
@@ -96,7 +97,7 @@ def _check_for(assignment: Assignment, environment: dict[str, str]) -> NodeCheck
         job_path=for_user(layout.root),
         own_digest=own_code_digest(),
         releases={name: release_of(name) for name in sorted({one.partition(".")[0] for one in modules})},
-        inputs={path: signature_of(path) for path in samples},
+        inputs={path: signature_of(path) for path in map(present_path, samples)},
         outputs={str(layout.job): signature_of(str(layout.job))},
         environment=environment,
     )

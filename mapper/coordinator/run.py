@@ -59,8 +59,14 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
         layout = Layout(request.output or folder_for(request, cache_dir))
         try:
             with writing_to(layout.root):
+                # Someone may have kept its `path`.
+                was_plain = (
+                    layout.layers_aside is not None
+                    and layout.layers_aside.exists()
+                    and layout.manifest.exists()
+                )
                 manifest = _run_in(layout, request, runtime, meter, stop)
-            if request.output and manifest.layers:
+            if manifest.layers and (request.output or was_plain):
                 flatten(layout.root)
             return Published(layout.root, manifest, plan.result_format)
         except AnotherJob:

@@ -16,7 +16,7 @@ MIN_LIFE_SECONDS = 0.05
 """A fork and its first page faults cost about a third of this."""
 _SLOW_IMPORTS = (
     *("pandas", "pyarrow.compute", "pyarrow.fs", "pyarrow.parquet"),
-    *("numpy.random", "PIL.Image", "asyncio"),
+    *("numpy.ma", "numpy.random", "PIL.Image", "asyncio"),
 )
 
 

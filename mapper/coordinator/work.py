@@ -26,7 +26,7 @@ from ..progress.meter import Meter
 from ..results import needs
 from ..results.answers import remove_replaced
 from ..results.copies import Shelf
-from ..results.documents import LAYERS, Layers, Manifest, Step, StopReport, StoredJob
+from ..results.documents import LAYERS, Layers, Manifest, PastJob, StopReport, StoredJob
 from ..results.folder import Folder
 from ..results.journal import Record
 from ..sources.history import steps_of
@@ -69,8 +69,14 @@ class Work:
         self.job = self.stored.job
         uses_torch = any(name.partition(".")[0] == "torch" for name in self.stored.modules)
         self._freshness = Freshness(self.plan.dependencies, self.stored.working_folder)
-        # Known only now: the grid of a job that goes on, and what its pickle imports.
-        self.plan = dataclasses.replace(self.plan, grid=self.job.grid, uses_torch=uses_torch, depends_on=None)
+        # Known only now: the grid of a job that goes on, what its pickle imports, and if it has left the cache.
+        self.plan = dataclasses.replace(
+            self.plan,
+            grid=self.job.grid,
+            uses_torch=uses_torch,
+            depends_on=None,
+            is_layered=self.plan.is_layered and self.folder.layout.annex is not None,
+        )
         self._root, self._cache_dir = self.folder.layout.root, self.runtime.config.cache_dir
         self._rules = self.plan.rules(self.source.schema)
         self._book = book_of(self.job, self._root, self._cache_dir)
@@ -292,9 +298,9 @@ class Work:
         names = [name for name in schema.names if name in passed]
         return self._layering.layers(self._ledger.segments, self.source, schema, names)
 
-    def _history(self) -> tuple[Step, ...]:
+    def _history(self) -> tuple[PastJob, ...]:
         job, ledger = self.job, self._ledger
-        step = Step(
+        step = PastJob(
             id=job.step_id,
             function=job.name,
             started_ns=job.basis.started_ns or time.time_ns(),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import CorruptDataError
 from ..results import journal
-from ..results.documents import Job, Manifest, StoredJob, read_document
+from ..results.documents import Job, StoredJob, manifest_in, read_document
 from ..results.layout import RESULTS_NAME, Layout
 from ..sources.restore import results_in
 from .fingerprint import can_adopt
@@ -49,7 +49,7 @@ def folder_for(request: Request, cache_dir: Path) -> Path:
         taken.add(layout.root.name)
         try:
             # In this order, a job that is being published meanwhile is seen as one or the other.
-            pending, finished = read_document(StoredJob, layout.job), read_document(Manifest, layout.manifest)
+            pending, finished = read_document(StoredJob, layout.job), manifest_in(layout)
         except CorruptDataError:
             continue
         if pending and request.is_same_as(pending.job):

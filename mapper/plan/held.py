@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..errors import CorruptDataError, OutputError, in_row_order
 from ..fs.interface import AnyPath
 from ..results import journal
-from ..results.documents import ForeignDocument, Job, Manifest, StoredJob, read_document
+from ..results.documents import ForeignDocument, Job, Manifest, StoredJob, manifest_in, read_document
 from ..results.journal import Record
 from ..results.layout import Layout
 from ..results.segments import Segment
@@ -27,7 +27,7 @@ class Held(NamedTuple):
 
 def finished_result(layout: Layout) -> Manifest | None:
     try:
-        return read_document(Manifest, layout.manifest)
+        return manifest_in(layout)
     except ForeignDocument as error:
         raise OutputError(f"{error} Choose a new or empty folder.") from None
 

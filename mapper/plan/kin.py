@@ -12,6 +12,7 @@ from ..compute.plan import SAVE_VERSION, Plan
 from ..fs.interface import AnyPath
 from ..results.answers import Book, Page, books_of
 from ..results.documents import Job
+from ..results.needs import cache_entry_of
 from ..results.segments import digest_of
 from .definition import small_values
 from .function import Function, why_unhashable
@@ -54,11 +55,12 @@ def has_every_call(book: Book, pages: Iterable[Page], is_by_batch: bool) -> bool
 
 
 def replaced_tokens(cache_dir: Path, root: AnyPath, job: Job) -> set[str]:
-    """Of the job's segments that hold an answer which a later `cache=False` has given anew."""
+    """Of the job's segments that hold an answer which a later `cache=False` in the cache has given anew."""
     later = [
-        one
-        for one in books_of(cache_dir, job.basis.kin)
-        if one.is_afresh and one.started_ns > job.basis.started_ns
+        book
+        for book in books_of(cache_dir, job.basis.kin)
+        if book.is_afresh and book.started_ns > job.basis.started_ns
+        if (cover := book.cover()) and cache_entry_of(str(cover[0]))
     ]
     replaced = set()
     for book in later:

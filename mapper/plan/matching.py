@@ -149,8 +149,8 @@ class Matcher:
         self._fields = tagged_fields(self.source.schema)
         self._books = books_of(self.cache_dir, self.job.basis.kin)
         self._damaged: set[str] = set()
-        self._holds = functools.cache(self._holds_here)
-        self._lenders = functools.cache(self._lenders_in)
+        self._holding: dict[Scope, bool] = {}
+        self._lenders: dict[Book, dict[str, tuple[Any, Segment]]] = {}
 
     def matches(self) -> Matches | None:
         plan = self.plan
@@ -163,8 +163,12 @@ class Matcher:
             if best is None or self._are_whole({lot.lender for lot in best.lots.values()}):
                 return best
 
-    def _holds_here(self, scope: Scope) -> bool:
-        return scope == scope_of(scope.read, scope.named, scope.lists, self._fields, self.plan)
+    def _holds(self, scope: Scope) -> bool:
+        if scope not in self._holding:
+            self._holding[scope] = scope == scope_of(
+                scope.read, scope.named, scope.lists, self._fields, self.plan
+            )
+        return self._holding[scope]
 
     def _sections(self, page: Page, is_by_batch: bool) -> Iterator[Section]:
         return (section for section in page.sections if section.is_by_batch == is_by_batch)
@@ -293,7 +297,7 @@ class Matcher:
             for start in range(0, len(section.answers), JOINED_AT_ONCE):
                 some = section.answers[start : start + JOINED_AT_ONCE]
                 if len(wanted := index.wanted(some[suits[some["pattern"]]], floors)):
-                    if (found := self._lenders(book).get(token)) is None:
+                    if (found := self._lenders_in(book).get(token)) is None:
                         return
                     lender = lender or Lender(*found, frozenset(page.inputs), frozenset(page.embedded))
                     yield wanted, functools.partial(_lot, lender, section.patterns)
@@ -306,7 +310,9 @@ class Matcher:
 
     def _lenders_in(self, book: Book) -> dict[str, tuple[Any, Segment]]:
         """The job's segments that still hold, by token."""
-        found: dict[str, tuple[Any, Segment]] = {}
+        if book in self._lenders:
+            return self._lenders[book]
+        found = self._lenders[book] = {}
         with contextlib.suppress(OSError, MapperError):
             layout = Layout(cover[0]) if (cover := book.cover()) else None
             for held in (*held_in(layout), *former_in(layout)) if layout else ():

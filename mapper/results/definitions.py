@@ -17,14 +17,14 @@ class Definition(NamedTuple):
 def read_definitions(layout: Layout) -> dict[str, Definition]:
     """By the steps' ids."""
     with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-        if layout.fs.can_map:
-            return {
-                step: Definition(*one) for step, one in json.loads(layout.definitions.read_bytes()).items()
-            }
+        if path := layout.definitions:
+            return {step: Definition(*one) for step, one in json.loads(path.read_bytes()).items()}
     return {}
 
 
 def add_definitions(layout: Layout, definitions: Mapping[str, Definition]) -> None:
-    merged, scratch = {**read_definitions(layout), **definitions}, layout.work / layout.definitions.name
-    with layout.fs.replacing(layout.definitions, durable=False, mode=PRIVATE, scratch=scratch) as file:
-        file.write(json.dumps(merged).encode())
+    if path := layout.definitions:
+        merged = {**read_definitions(layout), **definitions}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with layout.fs.replacing(path, durable=False, mode=PRIVATE) as file:
+            file.write(json.dumps(merged).encode())

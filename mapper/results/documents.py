@@ -15,7 +15,7 @@ from ..errors import CorruptDataError, Failure
 from ..fs.errors import StorageError
 from ..fs.interface import AnyPath
 from ..values.kinds import schema_from_bytes
-from .layout import SHARD_NAME
+from .layout import SHARD_NAME, Layout
 from .segments import Checksum, Part, Segment, digest_of
 
 FORMAT_NAME = "arrow-mapper"
@@ -121,7 +121,7 @@ class StopReport(Document):
     failures: tuple[Failure, ...]
 
 
-class Step(Model):
+class PastJob(Model):
     """A job in a result's history."""
 
     id: str
@@ -177,7 +177,7 @@ class Manifest(Document):
     segments: tuple[Segment, ...]
     """Whole and plain. Empty while there are only layers."""
     layers: Layers | None = None
-    history: tuple[Step, ...] | None = None
+    history: tuple[PastJob, ...] | None = None
     """None from a release that kept none."""
 
     @property
@@ -322,6 +322,14 @@ def read_document(kind: type[D], path: AnyPath) -> D | None:
         raise _malformed(
             path, f"{where}: " * bool(where) + first["msg"].removeprefix("Value error, ")
         ) from None
+
+
+def manifest_in(layout: Layout) -> Manifest | None:
+    """A copy of a cached result's folder has only its plain shards."""
+    manifest = read_document(Manifest, layout.manifest)
+    if manifest and manifest.layers and manifest.segments and not layout.present_layers:
+        return manifest.model_copy(update={"layers": None})
+    return manifest
 
 
 def _malformed(path: AnyPath, reason: str) -> CorruptDataError:

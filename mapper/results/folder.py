@@ -15,7 +15,7 @@ from . import reads
 from .converted import CONVERTED_FILES
 from .documents import LAYERS, Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
 from .journal import Former, FormerJob, JournalWriter, Record, former_jobs
-from .layout import DEFINITIONS_NAME, READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
+from .layout import READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
 from .segments import Part
 
 _STAGED_NAME = re.compile(rf"{SHARD_NAME.pattern}({re.escape(UNCOMMITTED_SUFFIX)})?")
@@ -29,9 +29,11 @@ def check_is_ours(layout: Layout) -> None:
         one.exists() for one in (layout.manifest, layout.job, layout.publication)
     ):
         return
+    if layout.annex and layout.root.is_dir():
+        return  # The cache's own, which has lost its manifest.
     if not layout.root.is_dir():
         raise OutputError(f"{layout.root} is a file, and output= must name a folder. Choose another path.")
-    harmless = (WORK_NAME, READS_NAME, DEFINITIONS_NAME, "lost+found")
+    harmless = (WORK_NAME, READS_NAME, "lost+found")
     names = sorted(
         one.name for one in layout.root.iterdir() if one.name not in harmless and one.name[0] != "."
     )
@@ -165,6 +167,13 @@ class Folder:
         self._sync(layout.root)
         self._write(layout.manifest, manifest)
 
+    def set_layers_aside(self) -> None:
+        if (aside := self.layout.layers_aside) and self.layout.layers.exists():
+            aside.parent.mkdir(parents=True, exist_ok=True)
+            self._empty(aside, _STAGED_NAME)
+            self._fs.rename(self.layout.layers, aside)
+            self._sync(aside.parent, self.layout.root)
+
     def _leave_only(self, manifest: Manifest, old: Manifest | None) -> None:
         names, present = set(manifest.shard_names), own_files(self.layout.root)
         for name in sorted(names - {path.name for path in present}):
@@ -181,21 +190,22 @@ class Folder:
 
     def _carry_out(self, publication: Publication) -> None:
         layout, manifest = self.layout, publication.manifest
-        names, had_layers = manifest.file_names, self._fs.can_rename and layout.layers.exists()
-        home, other = (layout.layers, layout.root) if manifest.layers else (layout.root, layout.layers)
+        names, home = manifest.file_names, layout.layers if manifest.layers else layout.root
         if manifest.layers:
             home.mkdir(exist_ok=True)
         for name in names if self._fs.can_rename else ():
             try:
                 self._fs.rename(layout.staging / name, home / name)
             except FileNotFoundError:  # Moved already, or taken over from the old result.
-                if (other / name).exists() and not (home / name).exists():
-                    self._fs.copy(other / name, home / name, durable=self.durable)
+                if not (home / name).exists() and (old := layout.locate(name)).exists():
+                    self._fs.copy(old, home / name, durable=self.durable)
         self._sync(*dict.fromkeys([home, layout.root]))
         self._write(layout.manifest, manifest)
         self._remove(layout.root / name for name in publication.replaced)
-        if had_layers:
+        if layout.layers_aside:  # In the cache, every shard is ours.
             self._remove(path for path in own_files(layout.root) if manifest.layers or path.name not in names)
+            self._empty(layout.layers_aside, _STAGED_NAME)
+        if self._fs.can_rename:
             self._empty(layout.layers, _STAGED_NAME, but=names if manifest.layers else ())
         self._empty(layout.reads, _READS_NAME, but=manifest.references)
         self.drop_job()
@@ -212,7 +222,6 @@ class Folder:
                 layout.journal,
                 layout.publication,
                 layout.manifest,
-                layout.definitions,
             )
             self._remove(layout.work / (path.name + UNCOMMITTED_SUFFIX) for path in documents)
         self._empty(layout.inputs, _SPILLED_NAME)
@@ -224,10 +233,19 @@ class Folder:
         """For a folder in the cache, whose manifest may be unreadable: its files are known by their names."""
         root = self.layout.root
         converted = [root / (name + end) for name in CONVERTED_FILES for end in ("", UNCOMMITTED_SUFFIX)]
-        self._remove([self.layout.manifest, self.layout.definitions, *own_files(root), *converted])
+        self._remove([self.layout.manifest, *own_files(root), *converted])
         self._empty(self.layout.layers, _STAGED_NAME)
+        self.drop_annex()
         self._empty(self.layout.reads, _READS_NAME)
         self.drop_job()
+
+    def drop_annex(self) -> None:
+        layout = self.layout
+        if layout.annex and layout.layers_aside and layout.definitions:
+            self._empty(layout.layers_aside, _STAGED_NAME)
+            self._remove([layout.definitions, Path(f"{layout.definitions}{UNCOMMITTED_SUFFIX}")])
+            with contextlib.suppress(OSError):
+                layout.annex.rmdir()
 
     def _write(self, path: AnyPath, document: Document) -> None:
         with self._fs.replacing(path, durable=self.durable, scratch=self.layout.work / path.name) as file:

@@ -1,10 +1,12 @@
 """The names in a result's folder. They are part of the format."""
 
 import contextlib
+import functools
 import itertools
 import random
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from ..fs.interface import UNCOMMITTED_SUFFIX, AnyPath
 from ..fs.paths import fs_of
@@ -13,10 +15,11 @@ MANIFEST_NAME = "_manifest.json"
 WORK_NAME = "_mapper"
 READS_NAME = "_reads"
 LAYERS_NAME = "_layers"
-DEFINITIONS_NAME = "_definitions.json"
 RESULTS_NAME, CONVERTED_NAME, READERS_NAME = "results", "converted", "readers"
-ANSWERS_NAME, COPIES_NAME = "answers", "copies"
+ANNEXES_NAME, ANSWERS_NAME, COPIES_NAME = "annexes", "answers", "copies"
 """The folders of the cache."""
+JOB_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}(-\d+)?")
+"""Of a folder in `results`."""
 SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]+\.arrow")
 
 
@@ -40,7 +43,6 @@ class Layout:
         self.manifest = root / MANIFEST_NAME
         self.reads = root / READS_NAME
         self.layers = root / LAYERS_NAME
-        self.definitions = root / DEFINITIONS_NAME
         self.work = work = root / WORK_NAME
         self.lock = work / "lock"
         self.job = work / "job.json"
@@ -54,6 +56,29 @@ class Layout:
         self.staging = work / "shards" if self.fs.can_rename else root
         self.notes = self.function, self.job, self.former, self.damage_report, self.stop_report
         """The single files of a job in progress, in the order in which they go."""
+
+    @functools.cached_property
+    def annex(self) -> Path | None:
+        """For a job in the cache: what must stay out of its folder, which a user may copy or publish."""
+        for root in (self.root, Path(self.fs.real_name(self.root))) if isinstance(self.root, Path) else ():
+            if root.parent.name == RESULTS_NAME and JOB_NAME.fullmatch(root.name):
+                return root.parent.parent / ANNEXES_NAME / root.name
+        return None
+
+    @property
+    def definitions(self) -> Path | None:
+        return self.annex and self.annex / "definitions.json"
+
+    @property
+    def layers_aside(self) -> Path | None:
+        """Where the layers go once the folder has plain shards."""
+        return self.annex and self.annex / LAYERS_NAME
+
+    @property
+    def present_layers(self) -> AnyPath | None:
+        return next(
+            (folder for folder in (self.layers, self.layers_aside) if folder and folder.exists()), None
+        )
 
     @contextlib.contextmanager
     def locked(self, while_waiting: Callable[[], None] = _give_up) -> Iterator[None]:
@@ -80,8 +105,10 @@ class Layout:
 
     def locate(self, name: str) -> AnyPath:
         """A job's shard is staged, unless the job took it over from the finished result."""
-        elsewhere = (self.staging / name, self.layers / name) if self.fs.can_rename else ()
-        return next((path for path in elsewhere if path.exists()), self.root / name)
+        for folder in (self.staging, self.layers, self.layers_aside) if self.fs.can_rename else ():
+            if folder and (folder / name).exists():
+                return folder / name
+        return self.root / name
 
     def locator(self) -> Callable[[str], AnyPath]:
         """`locate` for many shards: in a store, one listing saves a request for each."""

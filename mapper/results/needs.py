@@ -11,11 +11,11 @@ from ..errors import MapperError
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of, parse_path, real_name
 from .documents import Job, Manifest, StoredJob, read_document
-from .layout import CONVERTED_NAME, READERS_NAME, RESULTS_NAME, Layout
+from .layout import CONVERTED_NAME, JOB_NAME, READERS_NAME, RESULTS_NAME, Layout
 from .segments import digest_of
 
 ENTRY_NAMES = {
-    RESULTS_NAME: re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}(-\d+)?"),
+    RESULTS_NAME: JOB_NAME,
     CONVERTED_NAME: re.compile(r"[0-9a-f]{32}"),
 }
 _IN_ENTRY = re.compile(

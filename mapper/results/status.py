@@ -7,7 +7,15 @@ from ..errors import Failure, InputError, in_row_order
 from ..fs.errors import reading
 from ..fs.interface import AnyPath
 from . import journal
-from .documents import Manifest, Publication, StopReport, StoredJob, files_of, matches_checksum, read_document
+from .documents import (
+    Publication,
+    StopReport,
+    StoredJob,
+    files_of,
+    manifest_in,
+    matches_checksum,
+    read_document,
+)
 from .health import find_damage, report_damage
 from .layout import SHARD_NAME, Layout
 
@@ -54,7 +62,7 @@ def status_of(root: AnyPath) -> JobStatus:
         )
         if state != "running" and (report := read_document(StopReport, layout.stop_report)):
             reason, given_up = report.reason, list(set(report.failures) - set(skipped))
-    elif finished := read_document(Manifest, layout.manifest):
+    elif finished := manifest_in(layout):
         damage = find_damage(layout, finished.files, layout.manifest)
         job, skipped, state = finished.job, finished.failures, "damaged" if damage else "finished"
         segments = tuple(
@@ -93,7 +101,7 @@ class Verification:
 def verify(root: AnyPath) -> Verification:
     """Reads every byte of the result and of a job in progress. Leaves word of damage for the next run."""
     layout = Layout(root)
-    finished, pending = read_document(Manifest, layout.manifest), read_document(StoredJob, layout.job)
+    finished, pending = manifest_in(layout), read_document(StoredJob, layout.job)
     if not finished and not pending:
         raise no_job(root)
     files = files_of(record.segment for record in (journal.read(layout.journal) if pending else ()))

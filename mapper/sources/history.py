@@ -4,7 +4,7 @@ from typing import Any
 
 from ..fs.paths import parse_path
 from ..results.definitions import Definition, read_definitions
-from ..results.documents import Manifest, Step, read_document
+from ..results.documents import Manifest, PastJob, read_document
 from ..results.layout import Layout
 from .restore import results_in
 
@@ -13,9 +13,9 @@ def _layouts(description: dict[str, Any]) -> dict[str, Layout]:
     return {one["id"]: Layout(parse_path(one["path"])) for one in results_in(description)}
 
 
-def steps_of(description: dict[str, Any]) -> list[Step]:
+def steps_of(description: dict[str, Any]) -> list[PastJob]:
     """Oldest first. A result that has been replaced or deleted can no longer tell its own."""
-    steps: dict[str, Step] = {}
+    steps: dict[str, PastJob] = {}
     for result_id, layout in _layouts(description).items():
         manifest = read_document(Manifest, layout.manifest)
         if manifest and manifest.id == result_id:
@@ -25,14 +25,14 @@ def steps_of(description: dict[str, Any]) -> list[Step]:
     return list(steps.values()) if is_one_line else sorted(steps.values(), key=lambda step: step.started_ns)
 
 
-def _recorded(manifest: Manifest, layout: Layout) -> tuple[Step, ...]:
+def _recorded(manifest: Manifest, layout: Layout) -> tuple[PastJob, ...]:
     if manifest.history is not None:
         return manifest.history
     # An earlier release kept no history.
     job, written = manifest.job, sum(segment.size for segment in manifest.segments)
     started_ns = job.basis.started_ns or layout.manifest.stat().st_mtime_ns
     return (
-        Step(
+        PastJob(
             id=manifest.id,
             function=job.name,
             started_ns=started_ns,

@@ -22,7 +22,7 @@ from .sieve import Sieve, is_bookkeeping, is_hidden, may_be_data
 DEFAULT_SPLIT = "train"
 _SAME_FAMILY = {"tsv": "csv", "jsonl": "json"}
 
-Splits = dict[str, list[AnyPath]]
+FilesBySplit = dict[str, list[AnyPath]]
 
 
 @dataclass(frozen=True)
@@ -156,9 +156,9 @@ class _Lister:
             )
         return files
 
-    def splits_among(self, files: Sequence[AnyPath]) -> Splits:
+    def splits_among(self, files: Sequence[AnyPath]) -> FilesBySplit:
         """By the files' names."""
-        splits: Splits = {}
+        splits: FilesBySplit = {}
         for path in files:
             if name := split_by_name(path.name):
                 splits.setdefault(name, []).append(path)
@@ -170,7 +170,7 @@ class _Lister:
         )
         return splits
 
-    def splits_in(self, folder: AnyPath) -> Splits:
+    def splits_in(self, folder: AnyPath) -> FilesBySplit:
         """The files, or the one whole dataset, of each split in a folder."""
         if is_whole_dataset(folder):
             return {DEFAULT_SPLIT: [folder]}
@@ -178,7 +178,7 @@ class _Lister:
             return {name: [folder / name] for name in names}
         return self._by_card(folder, configs_in(folder)) or self._by_layout(folder)
 
-    def _by_layout(self, folder: AnyPath) -> Splits:
+    def _by_layout(self, folder: AnyPath) -> FilesBySplit:
         files, subfolders = self._contents(folder)
         if files:
             results = list(filter(is_result, subfolders))
@@ -208,7 +208,7 @@ class _Lister:
                 )
         return {name: next(iter(splits.values())) for name, splits in inner.items()}
 
-    def _by_card(self, folder: AnyPath, configs: list[CardConfig]) -> Splits:
+    def _by_card(self, folder: AnyPath, configs: list[CardConfig]) -> FilesBySplit:
         """Those of the default config. Empty if the card lists no file that is here."""
 
         def files_of(patterns: list[str]) -> list[AnyPath]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from ..errors import CorruptDataError
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
-from ..results.documents import Group, Layers, Manifest, read_document
+from ..results.documents import Group, Layers, Manifest, manifest_in
 from ..results.layout import MANIFEST_NAME, WORK_NAME, Layout
 from ..values.kinds import schema_from_bytes
 from .fragment import Fragment
@@ -26,7 +26,7 @@ def is_result(folder: AnyPath) -> bool:
 
 
 def finished_manifest(folder: AnyPath) -> Manifest:
-    manifest = read_document(Manifest, folder / MANIFEST_NAME)
+    manifest = manifest_in(Layout(folder))
     if manifest is None:
         raise CorruptDataError(
             f"{folder} holds an unfinished job. Run the same call again, or `mapper resume`, to finish it."

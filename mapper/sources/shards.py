@@ -3,16 +3,18 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from ..errors import CorruptDataError, MapperError
 from ..fs.errors import reading
 from ..fs.interface import Location
-from ..fs.paths import fs_of, stamp_of
+from ..fs.paths import fs_of, parse_path, stamp_of
+from ..results.layout import LAYERS_NAME, Layout
 from ..results.segments import PLACE, Part
 from ..stored import stored
 from ..values.buffers import make_batch
@@ -22,6 +24,8 @@ from .fragment import Fragment, Reader
 from .fragments import FragmentSource
 from .source import Indices, Source
 from .views.rows import numbers_in
+
+T = TypeVar("T")
 
 
 @stored
@@ -84,18 +88,43 @@ class Layer(Shard):
 
     columns: tuple[str, ...]
     schema_bytes: bytes
-    """What they are read as, in the same order."""
+    """What they are read as, in the same order. If empty, they are read as they are."""
 
     def _reader(self) -> Reader:
-        return _LayerReader(self.path, self.columns, schema_from_bytes(self.schema_bytes))
+        schema = schema_from_bytes(self.schema_bytes) if self.schema_bytes else None
+        return self._wherever(lambda path: _LayerReader(path, self.columns, schema))
+
+    def _present_size(self, is_open: bool) -> int:
+        return self._wherever(os.stat).st_size
+
+    def _wherever(self, use: Callable[[str], T]) -> T:
+        """A result's layers move once, when its `path` is first used."""
+        try:
+            return use(self.path)
+        except FileNotFoundError:
+            if (aside := _aside_of(self.folder)) is None:
+                raise
+            return use(f"{aside}/{self.name}")
 
     def pruned(self, names: Sequence[str]) -> Fragment:
         return dataclasses.replace(self, **_narrowed(self.columns, self.schema_bytes, frozenset(names)))
 
 
 @stored
-class RemoteLayer(Layer, RemoteShard):
+class RemoteLayer(RemoteShard, Layer):
     pass
+
+
+@functools.lru_cache(maxsize=1024)
+def _aside_of(folder: str) -> Path | None:
+    root, _, name = folder.rpartition("/")
+    return Layout(parse_path(root)).layers_aside if name == LAYERS_NAME else None
+
+
+def present_path(path: str) -> str:
+    """Of a source's file, which may be a layer that has moved."""
+    folder, _, name = path.rpartition("/")
+    return f"{aside}/{name}" if (aside := _aside_of(folder)) and not os.path.exists(path) else path
 
 
 @functools.lru_cache(maxsize=16)
@@ -108,12 +137,12 @@ def _narrowed(columns: tuple[str, ...], schema_bytes: bytes, names: frozenset[st
 
 
 class _LayerReader(FileReader):
-    def __init__(self, path: str, columns: Sequence[str], schema: pa.Schema) -> None:
+    def __init__(self, path: str, columns: Sequence[str], schema: pa.Schema | None) -> None:
         super().__init__(path)
         self._indices = list(map(self.schema.get_field_index, columns))
         if -1 in self._indices:
             raise pa.ArrowInvalid(f"it lacks the column {columns[self._indices.index(-1)]!r}")
-        self._shown = schema
+        self._shown = pa.schema(map(self.schema.field, self._indices)) if schema is None else schema
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         for batch in super().batches(seek_index):
@@ -140,9 +169,9 @@ def layer_source(
 
 def numbers_source(path: Location, part: Part) -> Source:
     """Its batches have whichever width of integer the file has."""
-    kind = Shard if fs_of(path).can_map else RemoteShard
+    kind = Layer if fs_of(path).can_map else RemoteLayer
     schema = pa.schema([(name, pa.int64()) for name in part.columns])
-    return FragmentSource(schema, [kind(*_entry(path, part))], {})
+    return FragmentSource(schema, [kind(*_entry(path, part), part.columns, b"")], {})
 
 
 def read_numbers(path: Location, part: Part, column: str = PLACE) -> Indices:

@@ -147,8 +147,10 @@ def _shards_of(manifest: Manifest, layout: Layout, names: Sequence[str]) -> Trac
 
 
 def _groups_of(manifest: Manifest, layout: Layout, names: Sequence[str]) -> list[Trace]:
+    folder = str(layout.present_layers)
+
     def linked(part: Part) -> Linked:
-        return Linked(Path(str(layout.layers), part.path), part)
+        return Linked(Path(folder, part.path), part)
 
     traces, wanted = [], set(names)
     for group in manifest.layers.groups if manifest.layers else ():

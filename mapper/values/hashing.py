@@ -126,7 +126,7 @@ def _is_short(array: pa.Array) -> bool:
     return bool(types.is_primitive(array.type))
 
 
-class Digest:
+class ColumnHasher:
     """Of whole columns, which come in pieces."""
 
     def __init__(self, with_dictionaries: bool = False) -> None:
@@ -151,7 +151,7 @@ class Digest:
 
 def key_of(columns: Iterable[pa.Array | pa.ChunkedArray], with_dictionaries: bool = False) -> Keys:
     """One key for all the rows of these columns."""
-    digest = Digest(with_dictionaries)
+    digest = ColumnHasher(with_dictionaries)
     for index, column in enumerate(columns):
         for chunk in getattr(column, "chunks", [column]):
             digest.add(index, chunk)

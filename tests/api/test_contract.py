@@ -37,8 +37,9 @@ OTHER_NAMES = [
 MEMBERS = {
     "Pool": "close config filter flat_map map reduce resume submit",
     "Dataset": """
-        cast_column column_names failures features iter path remove_columns rename_columns save schema select
-        select_columns shard shuffle to_arrow to_hf to_pandas to_parquet train_test_split with_format
+        cast_column column_names failures features filter flat_map history iter map path remove_columns
+        rename_columns save schema select select_columns shard shuffle to_arrow to_hf to_pandas to_parquet
+        train_test_split with_format
     """,
 }
 MAP_DEFAULTS = {
@@ -52,6 +53,7 @@ MAP_DEFAULTS = {
     "concurrency": 64,
     "if_changed": "error",
     "cache": True,
+    "reuse": "auto",
 }
 
 

@@ -100,7 +100,10 @@ def test_cache_clean_spares_what_is_unfinished_running_or_not_ours(
 ):
     cache = tmp_path / "cache"
     finished = pool.map(lambda row: None, numbers(1000)).path
-    size = sum(path.stat().st_size for path in finished.iterdir())
+    [size] = [
+        one["size"] for one in command("cache", "list", "--json")["entries"] if one["path"] == str(finished)
+    ]
+    assert size > sum(path.stat().st_size for path in finished.iterdir()) > 8000
     scripts.python(
         "-c", "import mapper, os; mapper.Pool(workers=0).map(lambda row: os._exit(9), {'x': [1]})", code=9
     )

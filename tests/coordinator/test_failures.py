@@ -290,7 +290,7 @@ def break_closing(error, marker=None):
 
 
 def test_a_range_runs_again_after_a_passing_storage_error(pool, tmp_path):
-    assert pool.map(lambda row: break_closing(InterruptedError(), tmp_path / "failed"), numbers(8))[
+    assert pool.map(lambda row: {"y": break_closing(InterruptedError(), tmp_path / "failed")}, numbers(8))[
         "x"
     ] == list(range(8))
 
@@ -298,7 +298,7 @@ def test_a_range_runs_again_after_a_passing_storage_error(pool, tmp_path):
 def test_a_lasting_storage_error_is_never_skipped_and_the_first_is_shown(make_pool, calls):
     def fn(row):
         calls.add(0)
-        break_closing(InterruptedError(f"try {len(calls.seen())}"))
+        return {"y": break_closing(InterruptedError(f"try {len(calls.seen())}"))}
 
     with pytest.raises(mapper.OutputError, match="InterruptedError: try 1") as caught:
         make_pool(workers=1).map(fn, numbers(1), on_error="skip")
@@ -314,7 +314,7 @@ def test_a_range_runs_again_if_its_sync_fails(make_pool, monkeypatch, calls):
         fsync(fd)
 
     monkeypatch.setattr(os, "fsync", failing_fsync)
-    assert make_pool(shard_size=3).map(lambda row: calls.add(row["x"]), numbers(3))["x"] == [0, 1, 2]
+    assert make_pool(shard_size=3).map(lambda row: {"y": calls.add(row["x"])}, numbers(3))["x"] == [0, 1, 2]
     assert calls.seen() == [0, 1, 2] * 2
 
 

@@ -27,12 +27,15 @@ def write(folder, number, count=5, type_=None):
 
 @pytest.fixture(params=["cached", "restart"])
 def again(request, make_pool, folder, calls, tmp_path):
-    """Runs the job, checks it against one from scratch, and gives the rows that it called the function for."""
+    """Runs the job, checks it against one from scratch, and gives the rows that it called the function for.
+
+    With `reuse=False`, which goes by files alone.
+    """
     where = {"output": tmp_path / "out", "if_changed": "restart"} if request.param == "restart" else {}
     pool, fresh = make_pool(), make_pool(workers=0)
 
     def run(fn, method="map", **options):
-        result = getattr(pool, method)(fn, folder, **where, **options)
+        result = getattr(pool, method)(fn, folder, reuse=False, **where, **options)
         called = sorted(calls.take())
         expected = getattr(fresh, method)(
             fn, folder, output=tmp_path / "fresh", cache=False, if_changed="restart", **options

@@ -28,6 +28,7 @@ OTHER_VALUES = {
     "retries": 1,
     "timeout": 60.0,
     "concurrency": 3,
+    "reuse": False,
     "desc": "label",
 }
 
@@ -56,7 +57,11 @@ def test_a_resume_gets_the_plan_of_the_call(pool):
     with pytest.raises(mapper.MapError) as caught:
         pool.map(fn, numbers(2), **options)
     path = caught.value.path / "_mapper/job.json"
-    assert stored_plan(read_document(StoredJob, path)) == checked_plan("map", fn, options) == Plan(**options)
+    assert (
+        stored_plan(read_document(StoredJob, path))
+        == checked_plan("map", fn, options)
+        == Plan(**options, is_layered=True)
+    )
     assert "retries" not in json.loads(path.read_text())["settings"]
 
 

@@ -156,7 +156,7 @@ def test_with_a_file_a_row_only_that_files_shard_runs_again(make_pool, calls):
     pool.map(fn, numbers(200))
     calls.take()
     write("files/60", "-1")
-    for options in ({}, {"output": "out", "if_changed": "restart"}):
+    for options in ({}, {"output": "out", "if_changed": "restart", "reuse": False}):
         assert (pool.map(fn, numbers(200), **options)["y"][60], calls.take()) == (-1, list(range(50, 100)))
         assert (len(pool.map(fn, numbers(200), **options)), calls.take()) == (200, [])
     named = {
@@ -443,7 +443,7 @@ def test_an_input_replaced_under_the_same_size_and_time(inline, calls, name):
         )
 
     store("old")
-    assert (run(), run(output="out"), mapper.load(name).to_hf()["v"]) == ((["old"], 1), (["old"], 1), ["old"])
+    assert (run(), run(output="out"), mapper.load(name).to_hf()["v"]) == ((["old"], 1), (["old"], 0), ["old"])
     os.chmod(name, 0o600)
     assert run() == run(output="out") == (["old"], 0)
     with replace_unseen(name):
@@ -492,9 +492,10 @@ def test_a_fresh_start_says_what_differs(make_pool, capsys):
     pool = make_pool(workers=0, progress=True)
     for amount, rows, said in [
         (1, 2, None),
-        (2, 2, "the function differs (changed: amount)"),
-        (2, 3, "the input differs (2 rows then, 3 now)"),
+        (2, 2, "none of the stored rows can be used: the function differs (changed: amount)"),
+        (2, 3, "not all of the stored rows can be used: the input differs (2 rows then, 3 now)"),
+        (2, 1, None),
     ]:
         pool.map(adding(amount), numbers(rows))
         lines = [line for line in capsys.readouterr().err.splitlines() if "stored rows" in line]
-        assert lines == [f"<lambda>: none of the stored rows can be used: {said}"] * bool(said)
+        assert lines == [f"<lambda>: {said}"] * bool(said)

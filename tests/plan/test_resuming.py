@@ -145,7 +145,7 @@ def test_skipped_rows_run_again_unless_the_call_still_skips(make_pool, double, b
     assert pool.map(double, numbers(20), on_error="skip").failures == skipping.failures != []
     assert calls.take() == []
     whole = pool.map(double, numbers(20))
-    assert (whole["y"], whole.failures, calls.take()) == (DOUBLED, [], list(range(10, 15)))
+    assert (whole["y"], whole.failures, calls.take()) == (DOUBLED, [], [13])
 
 
 SCALE = 2
@@ -196,18 +196,24 @@ def flip_a_bit(path):
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
 
-def test_only_shards_found_damaged_or_missing_are_computed_again(make_pool, double, broken, calls, scripts):
+@pytest.mark.parametrize("output", ["out", None])
+def test_only_shards_found_damaged_or_missing_are_computed_again(
+    make_pool, double, broken, calls, scripts, output
+):
     broken.unlink()
-    pool = make_pool(shard_size=4)
-    folder = pool.map(double, numbers(20)).path
+    pool, output = make_pool(shard_size=4), output and scripts.folder / output
+    folder = pool.map(double, numbers(20), output=output).path
     missing, short, flipped, *intact = shards_of(folder)
     missing.unlink()
     os.truncate(short, 10)
     flip_a_bit(flipped)
     assert "does not match its checksum" in scripts.python("-m", "mapper", "verify", folder, code=1).stdout
     calls.take()
-    assert pool.map(double, numbers(20))["y"] == DOUBLED
-    assert (sorted(calls.take()), shards_of(folder)[3:]) == (list(range(12)), intact)
+    assert pool.map(double, numbers(20), output=output)["y"] == DOUBLED
+    if output:
+        assert (sorted(calls.take()), shards_of(folder)[3:]) == (list(range(12)), intact)
+    else:  # The plain shards of a cached result are written again from its layers.
+        assert (calls.take(), len(shards_of(folder))) == ([], 5)
     assert "all intact" in scripts.python("-m", "mapper", "verify", folder).stdout
 
 

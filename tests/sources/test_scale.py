@@ -94,7 +94,7 @@ def test_many_shards_in_one_row_group_decode_it_once_where_it_lies(
     make_pool, one_row_group, decoded_rows, tmp_path
 ):
     result = make_pool(workers=0, shard_size=5000, durable=False).map(
-        lambda batch: None, one_row_group, batched=True
+        lambda batch: None, one_row_group, batched=True, output=tmp_path / "out"
     )
     assert np.array_equal(result.to_arrow()["x"], np.arange(200_000))
     assert sum(decoded_rows) < 1.1 * 200_000

@@ -256,9 +256,10 @@ def test_a_file_is_converted_once_into_the_pools_cache_with_progress(
     pool = make_pool(workers=0, progress=True)
     pool.map(lambda row: None, path)
     assert "reading t.csv: 100% 3/3 rows" in capsys.readouterr().err
-    before = listing(tmp_path / "cache/converted")
+    [converted] = (tmp_path / "cache/converted").iterdir()
+    before = listing(converted)
     assert len(pool.map(lambda row: {"y": 1}, path)) == 3
-    assert listing(tmp_path / "cache/converted") == before != {}
+    assert (list(converted.parent.iterdir()), listing(converted)) == ([converted], before)
     path.write_text("id\n9\n")
     assert pool.map(lambda row: {"y": 1}, path)[:] == {"id": [9], "y": [1]}
 

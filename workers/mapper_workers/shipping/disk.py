@@ -1,6 +1,7 @@
 """The user's modules that a worker must import from disk: hashed at the call, checked at import."""
 
 import ast
+import contextlib
 import os
 import sys
 import threading
@@ -72,6 +73,7 @@ def top_level_imports(source: bytes, location: str) -> set[str]:
 # Two threads in `catch_warnings` can leave every warning off for good. Two in `ast.parse` raise
 # SystemError on some Pythons, such as 3.11.7 (python/cpython#106905).
 _parsing = threading.RLock()
+MAX_PARSE_RETRIES = 5
 os.register_at_fork(
     before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
 )
@@ -83,6 +85,9 @@ def _parse(source: bytes, location: str) -> ast.Module | None:
     try:
         with _parsing, warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            for _ in range(MAX_PARSE_RETRIES):  # The lock does not hold back other code that parses.
+                with contextlib.suppress(SystemError):
+                    return ast.parse(source)
             return ast.parse(source)
     except (SyntaxError, ValueError):
         return None
