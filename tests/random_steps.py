@@ -340,17 +340,18 @@ RESIZING_BATCHES = [batch_of_another_length, table_with_fewer_rows]
 def counted(body, captured, calls, is_batched, input_columns, is_async):
     """`body` as a job's function, which logs how many rows each call is given."""
 
-    def fn(*arguments):
-        if input_columns:
-            row = dict(zip(input_columns, arguments, strict=False))
-            arguments = row, *arguments[len(input_columns) :]
-        row, *index = arguments
+    def timed(row, *index):
         count = len(column(row, captured.first)) if is_batched else 1
         calls.add(count)
         deadline = time.perf_counter() + count * SECONDS_A_ROW
         while time.perf_counter() < deadline:
             pass
         return body(row, captured, *index)
+
+    def of_columns(*arguments):
+        return timed(dict(zip(input_columns, arguments, strict=False)), *arguments[len(input_columns) :])
+
+    fn = of_columns if input_columns else timed
 
     async def out_of_order(*arguments):
         result = fn(*arguments)
@@ -421,7 +422,8 @@ class Job:
             return False
         # The rows that come of a resized or halved batch cannot be traced to those that went in.
         is_traceable = self.body not in RESIZING_BATCHES + FAILING
-        return not self.batch_size or ("reuse_rows" in self.flags and is_traceable)
+        # A table shows its dictionaries, which follow the order of the rows.
+        return not self.batch_size or ("reuse_rows" in self.flags and is_traceable and self.format != "arrow")
 
     def options(self, columns):
         read_columns = [name for name in dict.fromkeys([self.first, self.second]) if name in columns]

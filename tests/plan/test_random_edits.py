@@ -351,6 +351,7 @@ class Trial:
         else:
             own = [path for path in self.cache.glob("results/*") if path.name.encode() in pickled]
             assert len(own) == 1
+            own.append(self.cache / "annexes" / own[0].name)
         for path in set(folders) - set(own):
             remove(path)
         self.last_answered.clear()

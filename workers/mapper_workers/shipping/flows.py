@@ -23,7 +23,23 @@ _OPERATORS = (
     *("BINARY_", "COMPARE_OP", "CONTAINS_OP", "DELETE_SUBSCR", "DICT_MERGE", "DICT_UPDATE", "INPLACE_"),
     *("FORMAT_", "CONVERT_VALUE", "GET_ITER", "POP_JUMP", "TO_BOOL", "UNARY_", "IS_OP", "POP_TOP"),
 )
-_OPERATING_BUILTINS = (dict, isinstance, len, list, print, repr, set, sorted, str, tuple)
+_OPERATING_BUILTINS = (
+    bool,
+    dict,
+    isinstance,
+    iter,
+    len,
+    list,
+    print,
+    repr,
+    reversed,
+    set,
+    sorted,
+    str,
+    tuple,
+)
+_KEEPING_PLACES = {("LIST_EXTEND", 1), ("LIST_APPEND", 1), ("LIST_TO_TUPLE", 0), ("CALL_INTRINSIC_1", 0)}
+"""What builds the arguments of a call, with how many values then lie above them."""
 _REFLECTION = {"eval", "exec", "globals", "locals", "vars"}
 _LOCAL_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
@@ -111,6 +127,10 @@ class _Flow:
         code = callee.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount * isinstance(argument, str)]
         name = argument if isinstance(argument, str) else next(iter(names[argument:]), "")
+        if not name and isinstance(argument, int) and code.co_flags & inspect.CO_VARARGS:
+            rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
+            if (code, rest) not in self._open:
+                return self.variable(_Scope(callee, code, owner), rest, chain, place=argument - len(names))
         if name not in names or (code, name) in self._open:
             return {chain}
         return self.variable(_Scope(callee, code, owner), name, chain)
@@ -122,7 +142,10 @@ class _Flow:
         # A flow of its own, in which what is stored on the instance is not followed again.
         return {use for method in methods for use in _Flow().argument(method, 0, (), cls)}
 
-    def variable(self, scope: _Scope, name: str, chain: Chain, is_global: bool = False) -> set[Chain]:
+    def variable(
+        self, scope: _Scope, name: str, chain: Chain, is_global: bool = False, place: int | None = None
+    ) -> set[Chain]:
+        """With `place`, the value is at that place in the variable's tuple."""
         code, key = scope.code, (scope.code, name)
         if key in self._open:
             return set() if self._open[key] == chain else {chain}
@@ -135,10 +158,14 @@ class _Flow:
         uses: set[Chain] = set()
         for index, step in enumerate(operations_of(code)):
             if step.name in loads and step.value == name:
-                uses |= self._value(scope, index, chain)
+                uses |= (
+                    self._value(scope, index, chain)
+                    if place is None
+                    else self._packed(scope, index, place, chain)
+                )
         for inner in code.co_consts:
             if isinstance(inner, CodeType) and (is_global or name in inner.co_freevars):
-                found = self.variable(scope._replace(code=inner), name, chain, is_global)
+                found = self.variable(scope._replace(code=inner), name, chain, is_global, place)
                 uses |= {use[:-1] if use[-1:] == (RETURNED,) else use for use in found}
         del self._open[key]
         return uses
@@ -159,7 +186,10 @@ class _Flow:
         if step.name == "STORE_FAST" or (step.name == "STORE_DEREF" and step.value in scope.code.co_cellvars):
             return self.variable(scope, step.value, chain)
         if step.name == "CALL" and above < step.value:
-            return self._passed(scope, index, above, chain)
+            argument = step.keywords[-1 - above] if above < len(step.keywords) else step.value - 1 - above
+            return self._passed(scope, index, step.value, argument, chain)
+        if step.name in ("BUILD_LIST", "BUILD_TUPLE") and above < step.value:
+            return self._packed(scope, index, step.value - 1 - above, chain)
         if step.name == "RETURN_VALUE":
             return {(*chain, RETURNED)}
         if step.name == "LOAD_SUPER_ATTR":
@@ -177,11 +207,20 @@ class _Flow:
         tails = (use[1:] for use in uses if use[0] == store.value and use[1:] != (ASSIGNED,))
         return {(*chain, *(tail[:-1] if tail[-1:] == (RETURNED,) else tail)) for tail in tails}
 
-    def _passed(self, scope: _Scope, call: int, above: int, chain: Chain) -> set[Chain]:
-        step = operations_of(scope.code)[call]
-        argument = step.keywords[-1 - above] if above < len(step.keywords) else step.value - 1 - above
+    def _packed(self, scope: _Scope, index: int, place: int, chain: Chain) -> set[Chain]:
+        """The uses of an item of the sequence that this step leaves, as a wrapper hands on its `*args`."""
+        steps = operations_of(scope.code)
+        while (taker := taker_of(steps, index)) is not None:
+            index, above = taker
+            if steps[index].name == "CALL_FUNCTION_EX":
+                return self._passed(scope, index, above + 1, place, chain)
+            if (steps[index].name, above) not in _KEEPING_PLACES:
+                break
+        return {chain}
+
+    def _passed(self, scope: _Scope, call: int, values: int, argument: int | str, chain: Chain) -> set[Chain]:
         uses = set()
-        for use in self.argument(_resolve(scope, call), argument, chain):
+        for use in self.argument(_resolve(scope, call, values), argument, chain):
             uses |= self._value(scope, call, use[:-1]) if use[-1:] == (RETURNED,) else {use}
         return uses
 
@@ -197,9 +236,9 @@ def _calls_reflection(code: CodeType) -> bool:
     )
 
 
-def _resolve(scope: _Scope, call: int) -> Any:
+def _resolve(scope: _Scope, call: int, values: int) -> Any:
     """What a call calls, or None if that is known only when it runs."""
-    if (callee := callee_of(operations_of(scope.code), call)) is None:
+    if (callee := callee_of(operations_of(scope.code), call, values)) is None:
         return None
     root, attributes = callee
     function: Any = scope.function
