@@ -9,40 +9,22 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import Any
 
-import pyarrow as pa
-
 from mapper_workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION
 
-from ..sources.source import PIECE_BYTES, Source
-from ..values.batches import recut
-from ..values.columns import KEEP, ArrowColumn, OutputColumn, PythonColumn, arrow_column
+from ..sources.source import Source
+from ..values.columns import KEEP, ArrowColumn, OutputColumn, PassedColumn, PythonColumn, arrow_column
 from ..values.copies import SMALL_ATOMS, snapshot
-from ..values.decode import decode, is_immutable
 from ..values.encode import keys_in_order
 from ..values.facts import INPUT, Facts
-from ..values.formats import FormatOptions
-from ..values.kinds import has_media
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
 from .calling import bind, wrong_return
+from .chunks import Chunk, Chunks
 from .retrying import Outcome, retried
-from .row import DELETED, Row, UnreadColumn, become, new_row, updates_of
+from .row import DELETED, Row, become, new_row, updates_of
 from .segment import OpenSegment, RowFailed, is_rows_fault
 
-CHUNK_ROWS = 8192
-CHUNK_BYTES = 2 * PIECE_BYTES
-"""A source's pieces run a little over their size, and are not worth cutting again."""
 HELD_BYTES = 4 << 20
 STEP_SECONDS = 0.05
-
-
-@dataclass
-class Chunk:
-    batch: pa.RecordBatch
-    done: int
-    """How many of the rows to run come before it."""
-    numbers: Sequence[int]
-    """Its rows' places in the input."""
-    columns: dict[str, UnreadColumn]
 
 
 @dataclass
@@ -70,7 +52,8 @@ class RowRunner:
     def run(self, source: Source) -> None:
         cell = self._segment.context.cell
         cell[EXTENT] = cell[COUNT] = 1
-        chunks = self._chunks(source)
+        self._chunks = Chunks(source, self._segment)
+        chunks = iter(self._chunks)
         with contextlib.ExitStack() as cleanup:
             if self._plan.is_async:
                 from .lookahead import tee
@@ -80,14 +63,6 @@ class RowRunner:
             for chunk in chunks:
                 if not self._run_chunk(chunk):
                     return
-
-    def _chunks(self, source: Source) -> Iterator[Chunk]:
-        done = 0
-        for batch in recut(source.batches(0, source.rows), CHUNK_ROWS, CHUNK_BYTES):
-            yield Chunk(
-                batch, done, self._segment.numbers(done, done + batch.num_rows), self._unread_columns(batch)
-            )
-            done += batch.num_rows
 
     def _look_ahead(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
         """From here on, a call only collects the result of one made earlier. Returns how to end those."""
@@ -114,20 +89,9 @@ class RowRunner:
         self._call, self._takes_index = collect, True
         return lookahead.close
 
-    def _unread_columns(self, batch: pa.RecordBatch) -> dict[str, UnreadColumn]:
-        options, columns = self._plan.format_options, {}
-        for (name, field_), array in zip(self._fields.items(), batch.columns, strict=True):
-            if name not in options.hidden:
-                type_, format = field_.type, options.format_of(name, self._plan.format)
-                decoder = self._notebook.seen.reading(
-                    name, functools.partial(_decode_chunk, array, type_, format, options)
-                )
-                columns[name] = UnreadColumn(decoder, is_immutable(type_, format), format, has_media(type_))
-        return columns
-
     def _run_chunk(self, chunk: Chunk) -> bool:
         segment, index = self._segment, 0
-        while index < chunk.batch.num_rows:
+        while index < chunk.batch.num_rows and not chunk.is_too_narrow:
             if failure := self._fatal.get(chunk.numbers[index]):
                 segment.fail(RowFailed(failure))
                 index += 1
@@ -196,9 +160,24 @@ class RowRunner:
         return updates_of(row, returned, chunk.columns, self._plan.removed)
 
     def _store(self, chunk: Chunk, step: Step) -> None:
+        self._notebook.end_calls(len(step.results))
+        used = chunk.left_out and chunk.left_out & (self._notebook.read | self._written(step.results))
+        if not used:
+            self._store_in(chunk, step)
+            return
+        self._chunks.widen(chunk, used)
+        first = chunk.done + step.begin
+        for wide in self._chunks.between(first, first + len(step.results)):
+            moved = wide.done - chunk.done
+            results = step.results[wide.done - first :][: len(wide.numbers)]
+            self._store_in(wide, Step(0, results, {one - moved for one in step.returned_none}, step.streamed))
+
+    def _written(self, results: list[Any]) -> set[Any]:
+        return set().union(*results) if self._plan.kind == "map" else set()
+
+    def _store_in(self, chunk: Chunk, step: Step) -> None:
         start, end = step.begin, step.begin + len(step.results)
         stop = end
-        self._notebook.end_calls(end - start)
         while start < end:
             try:
                 self._add(chunk, step, start, stop)
@@ -245,7 +224,9 @@ class RowRunner:
         columns: dict[str, OutputColumn] = {}
         for name, field_ in self._fields.items():
             is_removed = name in self._plan.removed
-            if name in first_rows or not is_removed:
+            if name in chunk.left_out:
+                columns.update({} if is_removed else {name: PassedColumn(stop - start)})
+            elif name in first_rows or not is_removed:
                 original = arrow_column(chunk.batch.column(name).slice(start, stop - start), INPUT, field_)
                 if name not in first_rows:
                     columns[name] = original
@@ -284,21 +265,3 @@ def copy_of(key: Any, value: Any) -> tuple[Any, int]:
         raise UnstorableRow(
             f"column {key!r} cannot be stored: it contains itself, or is nested too deeply."
         ) from None
-
-
-def _decode_chunk(array: pa.Array, type_: pa.DataType, format: str, options: FormatOptions) -> Any:
-    try:
-        return options.typed(decode(array, type_, format), format)
-    except (ValueError, OverflowError, pa.ArrowException):
-        # Python cannot hold one of the values. Only the row that reads that one should fail.
-        return _DecodedOnDemand(
-            lambda index: options.typed(decode(array.slice(index, 1), type_, format)[0], format)
-        )
-
-
-@dataclass
-class _DecodedOnDemand:
-    decode_one: Callable[[int], Any]
-
-    def __getitem__(self, index: int) -> Any:
-        return self.decode_one(index)

@@ -15,8 +15,9 @@ from ..values.batches import take_rows
 from ..values.columns import OutputColumn, PassedColumn, arrow_column, columns_of
 from ..values.facts import INPUT, Facts
 from ..values.tables import RETURNED_VALUE, Rows, UnstorableRow
-from .by_row import HELD_BYTES, STEP_SECONDS, Chunk, RowRunner, Step, copy_of
+from .by_row import HELD_BYTES, STEP_SECONDS, RowRunner, Step, copy_of
 from .calling import wrong_return
+from .chunks import Chunk
 from .row import Row, new_row
 from .segment import NotTheRowsFault, OpenSegment
 from .verdicts import doubt_about, never_answers

@@ -7,7 +7,8 @@ import reprlib
 import struct
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import xxhash
 
@@ -21,12 +22,15 @@ from .row import Row, fill
 from .watcher import Watcher
 
 
-class Prepared(NamedTuple):
+@dataclass(frozen=True)
+class Prepared:
     fn: Callable[..., Any]
     watcher: Watcher | None = None
     passes_row_on: bool = False
     """To code that cannot be followed, and may read a dict's storage directly."""
     draws: Draws | None = None
+    unused_columns: set[str] = field(default_factory=set)
+    """What the worker's tasks have learnt to leave out."""
 
 
 def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collection[str]) -> Prepared:

@@ -116,7 +116,8 @@ class OpenSegment:
         self.leaves_out_passed = plan.is_layered or len(todo) < len(span)
         draws = context.payload and context.payload.draws
         self.notebook = Notebook(plan, builder, draws, terms.born_ns, terms.notes_all)
-        self.rows = 0
+        self.rows = self.done = 0
+        """Of its output; and of `todo`, that are dealt with."""
         self._outputs: list[tuple[Sequence[int], NDArray[np.uint32] | None]] = []
         self._stretches: list[_Stretch] = []
         self.terms = terms
@@ -163,6 +164,14 @@ class OpenSegment:
             for piece in embedded(batch, self.warn) if self.embeds else [batch]:
                 self._writer.add(piece)
 
+    def unused_columns(self) -> set[str]:
+        """Of the input: those that no call so far has read, changed or deleted."""
+        rules = self.builder.rules
+        passed = (
+            self._stretches[-1].passed if self._stretches else frozenset(rules.source_fields) - rules.removed
+        )
+        return set(passed | (rules.removed - self.builder.facts.fields.keys())) - self.notebook.read
+
     def counts(self) -> Indices:
         """The output rows that each input row has given."""
         counts = np.zeros(self.reached - self.start, np.int64)
@@ -204,6 +213,7 @@ class OpenSegment:
     def advance(self, done: int) -> bool:
         """Note that so many rows of `todo` are dealt with. Returns whether to go on."""
         reached = self.reached = self.row_at(done)
+        self.done = done
         now = time.monotonic()
         if self._first_step is None:
             self._first_step = (done, self.seconds)

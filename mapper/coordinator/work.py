@@ -112,8 +112,9 @@ class Work:
         if ledger.input_rows > ledger.reused:
             self.meter.say(f"going on from {ledger.input_rows:,} finished rows in {self._root}")
         self.meter.start(ledger.input_rows, self.source.rows, ledger.written)
+        reused = None if self.plan.version == SAVE_VERSION else lambda: ledger.reused
         try:
-            with self.meter.closing(lambda: (ledger.input_rows, self._written), lambda: ledger.reused):
+            with self.meter.closing(lambda: (ledger.input_rows, self._written), reused):
                 with contextlib.closing(committer):
                     schema = self._complete()
                     self.source.check()
@@ -208,7 +209,8 @@ class Work:
             self._book,
         )
         answered = sum(matches.rows_answered(*gap) for gap in ledger.gaps(self.source.rows)) if matches else 0
-        self.meter.expect_reuse(ledger.reused + answered)
+        if ledger.reused + answered:
+            self.meter.expect_reuse(ledger.reused + answered)
         if self.reason and (kept := ledger.input_rows + answered) < self.source.rows:
             self.meter.say(f"{'not all' if kept else 'none'} of the stored rows can be used: {self.reason}")
         self.reason = ""

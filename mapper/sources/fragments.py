@@ -61,9 +61,15 @@ class FragmentSource(BatchSource):
 
     def pruned(self, names: Sequence[str]) -> Source:
         fragments = [fragment.pruned(names) for fragment in self._fragments]
-        if any(map(operator.is_, fragments, self._fragments)) or self.rows < self._starts[-1]:
+        if any(map(operator.is_, fragments, self._fragments)):
             return self
-        return FragmentSource(self.schema, fragments, self._description)
+        if self._description or self._owner != "pickled":
+            pruned = FragmentSource(self.schema, fragments, self._description)
+        else:  # In a worker, so that its next task finds these cursors too.
+            pruned = copy.copy(self)
+            pruned._owner = f"pickled for {list(names)}"
+        pruned._hold(fragments, self._span)
+        return pruned
 
     def describe(self) -> dict[str, Any]:
         return self._description

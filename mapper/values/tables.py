@@ -142,15 +142,14 @@ class TableBuilder:
         """All or nothing: after `UnstorableRow` or `Conflict` the facts are as they were."""
         cuts = sorted({0, rows.count, *(cut for one in rows.columns.values() for cut in one.cuts())})
         pending = list(pairwise(cuts))[::-1] or [(0, 0)]
-        latest, batches = Facts(dict(rows.returns)), []
+        facts, latest, batches = self.facts, Facts(dict(rows.returns)), []
         while pending:
             start, stop = pending.pop()
             try:
                 arrays, seen = self._encode(rows, start, stop)
-                batches.append(
-                    self._batch(arrays, stop - start, self.facts.merge(seen := latest.merge(seen)))
-                )
-                latest = seen
+                merged = self.facts.merge(seen := latest.merge(seen))
+                batches.append(self._batch(arrays, stop - start, merged))
+                facts, latest = merged, seen
             except (SchemaError, TooLarge) as error:
                 # Halve the rows until they fit in one batch, or until the one at fault stands alone.
                 if isinstance(error, TooWide) and stop - start > 1:
@@ -159,7 +158,7 @@ class TableBuilder:
                     raise self._blame(error, rows, start, stop) from None
                 middle = (start + stop) // 2
                 pending += [(middle, stop), (start, middle)]
-        self.facts, self.latest = self.facts.merge(latest), latest
+        self.facts, self.latest = facts, latest
         return batches
 
     def facts_of(self, rows: Rows) -> Facts:
