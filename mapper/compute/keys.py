@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..results.answers import Scope
 from ..results.segments import Given, digest_of
-from ..sources.source import PIECE_BYTES, Source
+from ..sources.source import PIECE_BYTES, Source, as_array
 from ..sources.views.columns import Projection
 from ..values.batches import recut
 from ..values.buffers import from_numbers
@@ -19,6 +19,7 @@ from ..values.metadata import tagged_fields
 from .plan import Plan
 
 HASHED_ROWS = 8192
+MANY_ROWS = 1 << 18
 
 
 def scope_of(
@@ -45,7 +46,7 @@ def _shows_dictionaries(plan: Plan) -> bool:
 
 def keys_of_rows(batch: pa.RecordBatch, read: Sequence[str], numbers: Sequence[int], plan: Plan) -> Keys:
     columns = [batch.column(name) for name in read]
-    indices = [from_numbers(np.asarray(numbers, np.int64))] if plan.needs_indices else []
+    indices = [from_numbers(as_array(numbers))] if plan.needs_indices else []
     return row_keys([*columns, *indices], batch.num_rows, _shows_dictionaries(plan))
 
 
@@ -61,7 +62,9 @@ def only(source: Source, names: Sequence[str]) -> Source:
 def given_of(source: Source, columns: Collection[str], plan: Plan) -> Given:
     names = [name for name in source.schema.names if name in columns]
     digest = ColumnHasher(_shows_dictionaries(plan))
-    for batch in only(source, names).batches(0, source.rows) if names else ():
+    for batch in (
+        recut(only(source, names).batches(0, source.rows), MANY_ROWS, 2 * PIECE_BYTES) if names else ()
+    ):
         for index, array in enumerate(batch.columns):
             digest.add(index, array)
     fields = [field_to_bytes(field).hex() for field in tagged_fields(source.schema).values()]

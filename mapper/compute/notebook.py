@@ -1,6 +1,7 @@
 """Note the key of each call as a task runs, so that a later job can take its answer."""
 
 import dataclasses
+import functools
 import json
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -12,7 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..results.answers import ANSWER, Answers, Pattern, Scope, Section
-from ..values.alike import MANY, reduced, signs_of, without_values
+from ..sources.source import as_array
+from ..values.alike import MANY, likeness_of, reduced, signs_of
 from ..values.columns import is_untouched
 from ..values.facts import Facts
 from ..values.features import ClassLabel, features_in
@@ -23,8 +25,8 @@ from .keys import key_of_batch, keys_of_rows, scope_of
 from .plan import Plan
 from .row import Seen
 
-WORTH_NOTING_SECONDS = 10e-6
-"""A call. Noting one costs about a twentieth of this, and finding it again a third."""
+WORTH_NOTING_SECONDS = 15e-6
+"""A call. Noting one costs about a twentieth of this, and finding it again a fifth."""
 WORTH_SPLITTING_SECONDS = 200e-6
 """A row of a batch, which is then noted in case a later job has `reuse="rows"`."""
 MIN_PAGE_SECONDS = 0.1
@@ -45,10 +47,9 @@ class _OpenSection:
     """Until the task ends, `start` and `count` are of input rows."""
     seconds: float = 0.0
 
-    def number_of(self, pattern: Pattern, likeness: Hashable = None) -> int:
-        key = pattern._replace(facts="") if likeness else pattern, likeness
-        if (number := self.numbers.setdefault(key, len(self.patterns))) == len(self.patterns):
-            self.patterns.append(pattern)
+    def number_of(self, likeness: Hashable, make: Callable[[], Pattern]) -> int:
+        if (number := self.numbers.setdefault(likeness, len(self.patterns))) == len(self.patterns):
+            self.patterns.append(make())
         return number
 
 
@@ -151,8 +152,8 @@ class Notebook:
     ) -> None:
         scope, section, builder = self._scope(rows), self._sections[False], self._builder
         signs = [None] if len(numbers) == 1 else self._signs(rows, counts, shapes)
-        firsts = dict(zip(reversed(signs), reversed(range(len(signs))), strict=True))
-        if len(firsts) > FREE_PATTERNS + PATTERNS_A_SECOND * seconds:
+        kinds = len(set(signs))
+        if kinds > FREE_PATTERNS + PATTERNS_A_SECOND * seconds:
             return
 
         def pattern_of(own: Rows, facts: Facts, index: int) -> int:
@@ -160,9 +161,10 @@ class Notebook:
             return self._pattern(section, scope, own, facts, numbers[index], count)
 
         patterns: Any
-        if len(firsts) == 1:
+        if kinds == 1:
             patterns = pattern_of(rows, builder.latest, 0)
         else:
+            firsts = dict(zip(reversed(signs), reversed(range(len(signs))), strict=True))
             found = {
                 sign: pattern_of(
                     own := alone(index), builder.facts_of(own.without(passed_in(own, builder))), index
@@ -187,9 +189,8 @@ class Notebook:
             for name, column in rows.columns.items()
             if name not in passed
         )
-        signs: list[Hashable] = list(
-            zip(shapes, *(one for one in by_column if one is not None), strict=False)
-        )
+        telling = [one for one in by_column if one is not None]
+        signs: list[Hashable] = list(zip(shapes, *telling, strict=False) if telling else shapes)
         if counts is None:
             return signs
         return [tuple(dict.fromkeys(signs[start:stop])) for start, stop in pairwise([0, *accumulate(counts)])]
@@ -220,11 +221,16 @@ class Notebook:
             for name, one in facts.fields.items()
             if name not in passed or not merges
         }
-        own = reduced(dataclasses.replace(facts, fields=fields).shifted(-row), facts.count, count)
-        own.position = (0, 0)
-        named = tuple(name for name in scope.named if name in passed)
-        pattern = Pattern(scope, json.dumps(own.to_json()), named, merges, self._drew, kept)
-        return section.number_of(pattern, self._labelled.isdisjoint(fields) and without_values(own))
+        facts = dataclasses.replace(facts, fields=fields)
+
+        def make() -> Pattern:
+            own = reduced(facts.shifted(-row), facts.count, count)
+            own.position = (0, 0)
+            named = tuple(name for name in scope.named if name in passed)
+            return Pattern(scope, json.dumps(own.to_json()), named, merges, self._drew, kept)
+
+        likeness = likeness_of(facts, facts.count, row, has_labels=not self._labelled.isdisjoint(fields))
+        return section.number_of((id(scope), likeness, count, passed, merges, self._drew, kept), make)
 
     def _enter(
         self,
@@ -236,12 +242,8 @@ class Notebook:
         seconds: float,
     ) -> None:
         answers = np.empty(len(keys), ANSWER)
-        answers["key"], answers["start"], answers["count"], answers["pattern"] = (
-            keys,
-            numbers,
-            count,
-            patterns,
-        )
+        answers["key"], answers["count"], answers["pattern"] = keys, count, patterns
+        answers["start"] = as_array(numbers)
         answers["born"] = answers["start"] + self._born_ns
         section.pieces.append(answers)
         section.seconds += seconds
@@ -250,7 +252,13 @@ class Notebook:
         """Take in answers that came from other jobs, so that those can be deleted."""
         section, own = self._sections[is_by_batch], answers.copy()
         lots, places = np.unique(answers["pattern"], return_inverse=True)
-        own["pattern"] = np.array([section.number_of(patterns[lot]) for lot in lots.tolist()], int)[places]
+        own["pattern"] = np.array(
+            [
+                section.number_of(patterns[lot], functools.partial(patterns.__getitem__, lot))
+                for lot in lots.tolist()
+            ],
+            int,
+        )[places]
         section.pieces.append(own)
         section.seconds += len(answers) * 2 * WORTH_NOTING_SECONDS
         self._notes_all = True

@@ -15,7 +15,7 @@ from ..results.segments import ORIGIN, PLACE, Part, Segment
 from ..results.writer import ShardWriter, Written
 from ..sources.formats.arrow import FileReader
 from ..sources.shards import layer_source, read_numbers
-from ..sources.source import Indices, Source
+from ..sources.source import Indices, Source, as_array
 from ..sources.views.beside import Beside
 from ..sources.views.columns import Cast
 from ..sources.views.joined import Joined
@@ -68,10 +68,6 @@ class Strand(NamedTuple):
             name in stored or (name not in self.passed and name not in self.file.part.columns)
             for name in columns
         )
-
-
-def as_array(numbers: Numbers) -> Indices:
-    return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
 
 
 def _picked(numbers: Numbers, at: Numbers) -> Numbers:

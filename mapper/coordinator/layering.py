@@ -15,7 +15,7 @@ import xxhash
 from ..compute.destination import Destination
 from ..compute.keys import only
 from ..compute.rewriting import CopyTask
-from ..compute.strands import StoredRows, as_array
+from ..compute.strands import StoredRows
 from ..plan.matching import RunTasks
 from ..results.copies import Copy, Shelf
 from ..results.documents import Group, Layers
@@ -23,7 +23,7 @@ from ..results.folder import Folder
 from ..results.health import reported
 from ..results.segments import PLACE, Part, Segment, digest_of
 from ..results.writer import Written
-from ..sources.source import Indices, Source
+from ..sources.source import Indices, Source, as_array
 from ..sources.tracing import Block, Linked, Trace, blocks_of, trace
 from ..sources.views.rows import Selection
 from ..values.kinds import field_to_bytes

@@ -20,6 +20,12 @@ PIECE_BYTES = 4 << 20
 Indices = NDArray[np.int64]
 
 
+def as_array(numbers: Sequence[int] | Indices) -> Indices:
+    if isinstance(numbers, range):  # NumPy would take it an item at a time.
+        return np.arange(numbers.start, numbers.stop, numbers.step)
+    return np.asarray(numbers, np.int64)
+
+
 class Source(ABC):
     """Immutable rows. A source pickles small, unless it holds them in memory."""
 

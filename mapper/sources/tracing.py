@@ -19,7 +19,7 @@ from ..values.metadata import tagged_fields
 from .restore import input_files, without_locations
 from .results import finished_manifest, has_layers
 from .shards import read_numbers
-from .source import Indices, Source
+from .source import Indices, Source, as_array
 from .views.beside import Beside
 from .views.columns import Cast, Projection
 from .views.joined import Joined
@@ -69,7 +69,7 @@ class Trace(NamedTuple):
 
     def at(self, rows: range | Indices) -> "Trace":
         def places() -> Indices:
-            wanted = np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+            wanted = as_array(rows)
             return wanted if self.places is None else self.places()[wanted]
 
         return Trace(self.columns, self.pieces, places)

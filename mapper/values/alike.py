@@ -4,10 +4,10 @@ Facts are kept for many rows together, and stored values cannot give them back: 
 So that any of the rows can be used again without the others, those with one sign share the facts of one of them.
 """
 
+import bisect
 import dataclasses
 import datetime
 import decimal
-import json
 import uuid
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from .buffers import numpy_dtype, validity
 from .columns import KEEP, ArrowColumn, OutputColumn, PassedColumn
-from .facts import PYTHON, Bound, Facts
+from .facts import OLD_COLUMN_ROW, PYTHON, Facts
 from .images import StoredImage
 from .intake import converter_for
 from .kinds import ARRAY, DECIMAL, FLOAT, INT, JSON, LIST, NULL, STRUCT, is_plain_number, kind_of
@@ -35,7 +35,7 @@ _PLAIN = (bool, str, bytes, float, datetime.date, datetime.time, uuid.UUID)
 
 def _range_of(number: int) -> int:
     """Integers in one range widen alike."""
-    return sum(number >= edge for edge in _INT_EDGES)
+    return bisect.bisect_right(_INT_EDGES, number)
 
 
 def signs_of(column: OutputColumn, facts: Facts, place: Place, has_labels: bool) -> Iterable[Hashable] | None:
@@ -144,14 +144,26 @@ def repeated(facts: Facts, times: int) -> Facts:
     )
 
 
-def without_values(facts: Facts) -> str:
-    """The same for reduced facts that widen alike, unless they are of class labels."""
-
-    def blurred(one: Facts) -> Facts:
-        lowest, highest = (bound and Bound(_range_of(bound.value), 0) for bound in (one.lowest, one.highest))
-        fields = {name: blurred(child) for name, child in one.fields.items()}
-        return dataclasses.replace(
-            one, lowest=lowest, highest=highest, item=one.item and blurred(one.item), fields=fields
-        )
-
-    return json.dumps(blurred(facts).to_json())
+def likeness_of(facts: Facts, slots: int, first_row: int, has_labels: bool) -> Hashable:
+    """The same for facts that serve for each other, once they are `reduced` and start at the same row."""
+    bounds = (bound.value for bound in (facts.lowest, facts.highest) if bound)
+    return (
+        tuple((form, row - first_row) for form, row in facts.forms.items()),
+        facts.count == slots,
+        facts.count > 0,
+        facts.item_slots > 0,
+        tuple(bounds if has_labels else map(_range_of, bounds)),
+        facts.misfits,
+        facts.distinct,
+        facts.item and likeness_of(facts.item, facts.item_slots, first_row, has_labels),
+        tuple(
+            (
+                name,
+                row if row == OLD_COLUMN_ROW else row - first_row,
+                place,
+                likeness_of(one, facts.count, first_row, has_labels),
+            )
+            for name, one in facts.fields.items()
+            for row, place in [one.position]
+        ),
+    )

@@ -3,8 +3,8 @@
 An array is taken apart into streams of bytes, which together determine its values. The type is not hashed.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,11 @@ Keys = NDArray[np.uint64]
 Bounds = NDArray[np.int64]
 Path = tuple[object, ...]
 
-_NULLS = "nulls"
+_NULLS, _LENGTHS = "nulls", "lengths"
 _KEY_BYTES = 16
+_SHORT_ROW_BYTES = 512
+_OF_NOTHING = np.frombuffer(xxhash.xxh3_128_digest(b""), np.uint64)
+_NO_NULLS = np.empty(0, np.int64)
 
 
 class _Stream(NamedTuple):
@@ -35,7 +38,9 @@ class _Stream(NamedTuple):
 
 
 def _summed(lengths: NDArray[Any]) -> Bounds:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    sums = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=sums[1:])
+    return sums
 
 
 def _streams(array: pa.Array, bounds: Bounds, path: Path, with_dictionaries: bool) -> Iterator[_Stream]:
@@ -53,18 +58,22 @@ def _streams(array: pa.Array, bounds: Bounds, path: Path, with_dictionaries: boo
         yield _Stream(path, b"".join(texts), _summed(np.array(list(map(len, texts)), int))[bounds])
         return
     valid = validity(array)
-    yield _Stream((*path, _NULLS), np.empty(0, int) if valid is None else np.flatnonzero(~valid), bounds)
+    yield _Stream((*path, _NULLS), _NO_NULLS if valid is None else np.flatnonzero(~valid), bounds)
     if types.is_struct(type_):
         children = array.flatten() if array.null_count else map(array.field, range(type_.num_fields))
         for index, child in enumerate(children):
             yield from _streams(child, bounds, (*path, index), with_dictionaries)
+    elif types.is_fixed_size_list(type_) and valid is None:
+        items = array.values.slice(array.offset * type_.list_size, count * type_.list_size)
+        yield from _streams(items, bounds * type_.list_size, (*path, 0), with_dictionaries)
     elif type_.num_fields:
         lengths, items = list_parts(array)
-        yield _Stream((*path, "lengths"), lengths.astype(np.int64, copy=False).view(np.uint8), bounds * 8)
+        if not types.is_fixed_size_list(type_):
+            yield _Stream((*path, _LENGTHS), lengths.astype(np.int64, copy=False).view(np.uint8), bounds * 8)
         yield from _streams(items, _summed(lengths)[bounds], (*path, 0), with_dictionaries)
     elif is_large(type_) or types.is_string(type_) or types.is_binary(type_):
         lengths, data = _text_parts(array, valid)
-        yield _Stream((*path, "lengths"), lengths.view(np.uint8), bounds * 8)
+        yield _Stream((*path, _LENGTHS), lengths.view(np.uint8), bounds * 8)
         yield _Stream(path, data, _summed(lengths)[bounds])
     elif not types.is_null(type_):
         cells = _cells(array)
@@ -87,7 +96,7 @@ def _text_parts(array: pa.Array, valid: NDArray[np.bool_] | None) -> tuple[Bound
     _, offsets_buffer, data_buffer = array.buffers()
     dtype = np.dtype(np.int64 if is_large(array.type) else np.int32)
     offsets = np.frombuffer(offsets_buffer, dtype, len(array) + 1, array.offset * dtype.itemsize)
-    lengths = np.diff(offsets).astype(np.int64)
+    lengths = np.subtract(offsets[1:], offsets[:-1], dtype=np.int64)
     data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     if valid is not None and lengths[~valid].any():
         return lengths * valid, data[np.repeat(valid, lengths)]
@@ -95,35 +104,43 @@ def _text_parts(array: pa.Array, valid: NDArray[np.bool_] | None) -> tuple[Bound
 
 
 def _hashed_apart(data: Any, bounds: Bounds) -> Keys:
-    view, hash_of = memoryview(data), xxhash.xxh3_128_digest
-    if not len(view):
-        return np.tile(np.frombuffer(hash_of(b""), np.uint64), (len(bounds) - 1, 1))
-    digests = b"".join([hash_of(view[start:stop]) for start, stop in pairwise(bounds.tolist())])
-    return np.frombuffer(digests, np.uint64).reshape(-1, 2)
+    """Zero for a row with no bytes, so that a stream which is empty need not be looked at."""
+    ends = bounds.tolist()
+    # Bytes are quicker to slice than a view is, until the copying tells.
+    whole: Any = bytes(data) if len(data) < _SHORT_ROW_BYTES * len(ends) else memoryview(data)
+    digests = b"".join(map(xxhash.xxh3_128_digest, map(whole.__getitem__, map(slice, ends, ends[1:]))))
+    keys: Keys = np.frombuffer(digests, np.uint64).reshape(-1, 2) ^ _OF_NOTHING
+    return keys
+
+
+@functools.lru_cache(maxsize=4096)
+def _weight(path: Path) -> Keys:
+    """Odd, so that multiplying by it loses nothing. It keeps two streams from changing places unseen."""
+    return np.frombuffer(xxhash.xxh3_128_digest(repr(path).encode()), np.uint64) | np.uint64(1)
 
 
 def row_keys(arrays: Iterable[pa.Array], count: int, with_dictionaries: bool = False) -> Keys:
-    """A key for each of the `count` rows of these columns."""
-    rows, pieces = np.arange(count + 1), [np.zeros((count, 1), np.uint8)]
-    for array in arrays:
-        for path, data, bounds in _streams(array, rows, (), with_dictionaries):
-            if path == (_NULLS,):
-                pieces.append(np.zeros((count, 1), np.uint8))
-                pieces[-1][data] = 1
-            elif path[-1:] == (_NULLS,):
-                owners = np.searchsorted(bounds, data, side="right") - 1
-                places = (data - bounds[owners]).astype(np.int64).view(np.uint8)
-                pieces.append(_hashed_apart(places, np.searchsorted(data, bounds) * 8).view(np.uint8))
-            elif path == ("lengths",) or (not path and _is_short(array)):
-                pieces.append(np.frombuffer(data, np.uint8).reshape(count, len(data) // max(count, 1)))
+    """A key for each of the `count` rows of these columns: the weighted sum of its streams' hashes."""
+    rows, keys, numbers = np.arange(count + 1), np.zeros((count, 2), np.uint64), []
+    for column, array in enumerate(arrays):
+        for path, data, bounds in _streams(array, rows, (column,), with_dictionaries):
+            if not len(data) or (path[1:] == (_LENGTHS,) and not storage_of(array).type.num_fields):
+                continue  # One text's length shows in its bytes.
+            if path[1:] == (_NULLS,):
+                keys[data] += _weight(path)
+            elif path[-1] == _NULLS:
+                places = data - bounds[np.searchsorted(bounds, data, side="right") - 1]
+                keys += _weight(path) * _hashed_apart(
+                    places.view(np.uint8), np.searchsorted(data, bounds) * 8
+                )
+            elif not path[1:] and types.is_primitive(array.type):
+                numbers.append(data.reshape(count, -1))
             else:
-                pieces.append(_hashed_apart(data, bounds).view(np.uint8))
-    joined = np.hstack(pieces)
-    return _hashed_apart(joined.reshape(-1), rows * joined.shape[1])
-
-
-def _is_short(array: pa.Array) -> bool:
-    return bool(types.is_primitive(array.type))
+                keys += _weight(path) * _hashed_apart(data, bounds)
+    if numbers:
+        cells = np.hstack(numbers)
+        keys += _hashed_apart(cells.reshape(-1), rows * cells.shape[1])
+    return keys
 
 
 class ColumnHasher:

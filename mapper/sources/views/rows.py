@@ -13,7 +13,7 @@ from ...fs.paths import fs_of
 from ...stored import stored
 from ...values.batches import cut
 from ...values.buffers import numbers_of
-from ..source import PIECE_BYTES, Indices, Source
+from ..source import PIECE_BYTES, Indices, Source, as_array
 from .view import View
 
 GATHER_BYTES = 16 << 20
@@ -26,7 +26,7 @@ def _gathered(source: Source, indices: range | Indices) -> Iterator[pa.RecordBat
     row_bytes = max(source.size / max(source.rows, 1), 1)
     block = min(1 + int(GATHER_BYTES / row_bytes), MAX_GATHER_ROWS)
     for first in range(0, len(indices), block):
-        wanted = np.asarray(indices[first : first + block], np.int64)
+        wanted = as_array(indices[first : first + block])
         breaks = np.flatnonzero(np.diff(wanted) != 1) + 1
         if not len(breaks) or len(wanted) * row_bytes >= (len(breaks) + 1) * LONG_RUN_BYTES:
             for run in np.split(wanted, breaks):
