@@ -11,12 +11,14 @@ from pyarrow import types
 
 from .buffers import TooLarge, from_numbers, make_batch
 from .conform import conform, conform_batch
-from .kinds import contains, extension_name, is_view, plain_type
+from .kinds import contains, extension_name, is_encoded, is_list_view, is_view, plain_type
 from .place import Place, Unstorable
 
 SMALL_BATCH_BYTES = 1 << 18
 AMPLE_ROWS, AMPLE_BYTES = 2048, 1 << 20
 """Past either, the fixed cost of a batch is slight."""
+RUN_BYTES = 8 << 10
+"""Of neighbouring rows in one column. From here on, a slice costs less than taking its values."""
 MAX_UNJOINED_PIECES = 256
 """Each may keep a file mapped."""
 
@@ -101,10 +103,26 @@ def take_rows(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> list[pa.Reco
     """A copy, which keeps no page of a mapped file in use."""
     if batch.num_columns:
         try:
-            return [batch.take(from_numbers(indices))]
+            return [_by_runs(batch, indices) or batch.take(from_numbers(indices))]
         except pa.ArrowException:  # Not for every type, and not past 2 GB.
             pass
     return [batch.slice(index, 1) for index in indices.tolist()]
+
+
+def _by_runs(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> pa.RecordBatch | None:
+    """Arrow takes lists an item at a time, and grows its buffer for text as it goes. Joining slices does neither."""
+    if len(indices) < 2 or (size := size_of(batch) * len(indices) // batch.num_rows) < RUN_BYTES:
+        return None
+    breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
+    if size < RUN_BYTES * batch.num_columns * (len(breaks) + 1) or any(
+        contains(field.type, lambda one: is_encoded(one) or is_view(one) or is_list_view(one))
+        for field in batch.schema
+    ):
+        return None
+    edges = [0, *breaks.tolist(), len(indices)]
+    runs = list(zip(indices[edges[:-1]].tolist(), np.diff(edges).tolist(), strict=True))
+    columns = [pa.concat_arrays([column.slice(*run) for run in runs]) for column in batch.columns]
+    return make_batch(batch.schema, len(indices), columns)
 
 
 def reorder(batches: list[pa.RecordBatch], positions: NDArray[np.int64]) -> list[pa.RecordBatch]:
