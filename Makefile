@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
 
-demo: $(VENV)/.installed ## Install, then map over the standard library's source
+demo: $(VENV)/.installed ## Install, then edit and rerun a pipeline over the standard library's source
 	$(BIN)/mapper demo
 
 test: $(VENV)/.installed-dev bytecode ## Install, then run the tests

@@ -494,6 +494,13 @@ def with_other_columns(dataset, rng):
     return dataset.select_columns(rng.sample(names, len(names) - 1)) if len(names) > 1 else dataset
 
 
+def beside_a_shuffled_column(dataset, rng):
+    if len(dataset.column_names) < 2:
+        return dataset
+    name = rng.choice(dataset.column_names)
+    return mapper.concat([dataset.select_columns(name).shuffle(0), dataset.remove_columns(name)], axis=1)
+
+
 VIEWS = {
     view.__name__: view
     for view in [
@@ -505,6 +512,7 @@ VIEWS = {
         with_a_column_renamed,
         with_two_names_swapped,
         with_other_columns,
+        beside_a_shuffled_column,
     ]
 }
 

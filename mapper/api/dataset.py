@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..errors import Failure, OptionError, suggest
 from ..fs.paths import parse_path
 from ..sources.source import Source
-from ..sources.views.columns import Described, Projection, check_columns, declare
+from ..sources.views.columns import Projection, check_columns, declare, has_layers
 from ..sources.views.rows import Selection
 from ..stored import stored
 from ..validation import whole_number
@@ -78,11 +78,10 @@ class Dataset(JobMethods):
 
         A cached result is written out as plain shards when this is first used.
         """
-        if isinstance(self._path, Path) and isinstance(self._source, Described):
+        if isinstance(self._path, Path) and has_layers(self._source):
             from ..coordinator.flattening import flatten
 
-            if self._source.describe()["kind"] == "result":
-                flatten(self._path)
+            flatten(self._path)
         return self._path
 
     @property

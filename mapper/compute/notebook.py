@@ -94,6 +94,8 @@ class Notebook:
         self._seconds_a_call = seconds / max(count, 1)
         self._seconds, self._calls = self._seconds + seconds, self._calls + count
         self._drew |= bool(self._draws and (self._draws.happened() or self._plan.holds_generator))
+        # Ids made of nothing would match every row, and so come again in every other dataset.
+        self._drew |= self._plan.makes_ids and not self.seen.read
         self.has_drawn |= self._drew
 
     def _is_worth(self, seconds_a_call: float, least_seconds: float = WORTH_NOTING_SECONDS) -> bool:

@@ -103,11 +103,13 @@ class Plan(Options):
     """Whether it stores only what it makes, as in the cache."""
     holds_generator: bool = _option(False, Role.RUN)
     """Whether the function captured a random generator."""
-    # These three are stored under keys of their own.
+    # These are stored under keys of their own, or follow from what is.
     declared: bytes = _option(schema_to_bytes(pa.schema([])), Role.CALL)
     grid: int = _option(1, Role.CALL)
     """The rows of one call. Calls, and so segments, start at multiples of this."""
     uses_torch: bool = _option(False, Role.CALL)
+    makes_ids: bool = _option(False, Role.CALL)
+    """Whether the function uses `uuid` or `secrets`."""
 
     def chosen(self, *roles: Role) -> dict[str, Any]:
         """As JSON has them. Defaults are left out, so that a new option changes no stored job's identity."""

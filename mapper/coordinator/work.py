@@ -67,13 +67,14 @@ class Work:
 
     def __post_init__(self) -> None:
         self.job = self.stored.job
-        uses_torch = any(name.partition(".")[0] == "torch" for name in self.stored.modules)
+        packages = {name.partition(".")[0] for name in self.stored.modules}
         self._freshness = Freshness(self.plan.dependencies, self.stored.working_folder)
         # Known only now: the grid of a job that goes on, what its pickle imports, and if it has left the cache.
         self.plan = dataclasses.replace(
             self.plan,
             grid=self.job.grid,
-            uses_torch=uses_torch,
+            uses_torch="torch" in packages,
+            makes_ids=not packages.isdisjoint(("uuid", "secrets")),
             depends_on=None,
             is_layered=self.plan.is_layered and self.folder.layout.annex is not None,
         )

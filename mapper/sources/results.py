@@ -62,7 +62,3 @@ def _layered(folder: AnyPath, layers: Layers, schema: pa.Schema, description: di
 
     beside = Beside(schema, list(map(opened, layers.groups)))
     return Described(beside, description, beside.paths())
-
-
-def has_layers(result: Source) -> bool:
-    return isinstance(result, Described) and result.describe()["kind"] == "result"

@@ -17,11 +17,11 @@ from ..results.layout import Layout
 from ..results.segments import Part, digest_of
 from ..values.metadata import tagged_fields
 from .restore import input_files, without_locations
-from .results import finished_manifest, has_layers
+from .results import finished_manifest
 from .shards import read_numbers
 from .source import Indices, Source, as_array
 from .views.beside import Beside
-from .views.columns import Cast, Projection
+from .views.columns import Cast, Projection, has_layers
 from .views.joined import Joined
 from .views.rows import Selection
 

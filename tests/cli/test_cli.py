@@ -169,3 +169,61 @@ def test_exit_codes(command, scripts, tmp_path):
         assert "nowhere" in command(name, tmp_path / "nowhere", code=1)
     for arguments in ([], ["status"], ["cache", "purge"]):
         assert "usage" in scripts.python("-m", "mapper", *arguments, code=2).stderr
+
+
+def test_history(command, pool, tmp_path):
+    limit = "\x1b[31m"
+    cached = pool.filter(lambda row: row["x"] != limit, pool.map(lambda row: {"y": 1}, numbers(3)))
+    text = command("history", cached.path)
+    assert ("2. <lambda>: " in text, "3 rows run, 0 reused" in text, "\x1b" in text) == (True, True, False)
+    assert "where limit = '\\x1b[31m'" in text
+    steps = command("history", cached.save(tmp_path / "out").path, "--json")
+    assert [(one["function"], one["rows_run"], one["source"]) for one in steps] == [("<lambda>", 3, None)] * 2
+
+
+def bytes_in(folder):
+    return sum(
+        {
+            (found := path.stat()).st_ino: found.st_size for path in folder.rglob("*") if path.is_file()
+        }.values()
+    )
+
+
+def test_cache_list_and_clean_count_shared_files_once_and_go_by_last_use(command, make_pool, tmp_path):
+    pool, cache, megabyte = make_pool(workers=0), tmp_path / "cache", 1_000_000
+
+    def first():
+        return pool.map(lambda row: {"a": bytes(megabyte)}, {"blob": [bytes(megabyte)]}, desc="first")
+
+    def entries():
+        return sorted(command("cache", "list", "--json")["entries"], key=lambda entry: entry["last_used"])
+
+    def cleaned(*flags):
+        before, report = bytes_in(cache), command("cache", "clean", "--json", *flags)
+        expected = 0 if "--dry-run" in flags else report["freed_bytes"]
+        assert before - bytes_in(cache) == pytest.approx(expected, abs=2000)
+        return report["removed"], round(report["freed_bytes"] / megabyte)
+
+    pool.map(lambda row: {"b": bytes(4 * megabyte)}, first())
+    pool.map(lambda row: {"c": bytes(8 * megabyte)}, numbers(1))
+    for days, entry in zip((30, 20, 10), entries(), strict=True):
+        os.utime(entry["path"], (time.time() - days * 86_400,) * 2)
+    sizes = [(round(one["size"] / megabyte), round(one["shared"] / megabyte)) for one in entries()]
+    assert (sizes, round(command("cache", "list", "--json")["size"] / megabyte)) == (
+        [(0, 2), (4, 2), (8, 0)],
+        14,
+    )
+    assert cleaned("--older-than", "15d", "--dry-run") == (2, 6)
+    assert "Would free 14 MB" in command("cache", "clean", "--dry-run")
+    first()
+    assert cleaned("--older-than", "3w") == cleaned("--keep-under", "15MB") == (0, 0)
+    assert cleaned("--keep-under", "11MB") == (1, 4)
+    assert cleaned("--older-than", "7d") == (1, 8)
+    assert cleaned("--keep-under", "0") == (1, 2)
+
+
+@pytest.mark.parametrize("flags", [["--older-than", "7"], ["--older-than", "soon"], ["--keep-under", "100"]])
+def test_a_limit_without_its_unit_is_refused(flags, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["cache", "clean", *flags])
+    assert "such as" in capsys.readouterr().err

@@ -38,9 +38,46 @@ ON_A_SMALL_DISK = """
 """
 
 
-def test_a_full_or_read_only_disk_is_named_and_the_job_goes_on_afterwards(scripts):
+WITH_A_SMALL_CACHE = """
+    import json, os, subprocess, mapper, pyarrow as pa, pyarrow.parquet as pq
+    def fn(row):
+        with open("calls", "a") as log:
+            print(row["x"], file=log)
+        return {"y": -row["x"]}
+    def attempt(size):
+        subprocess.run(["mount", "-t", "tmpfs", "-o", size, "tmpfs", "cache"], check=True)
+        open("calls", "w").close()
+        outcome = []
+        try:
+            with mapper.Pool(workers=1, shard_size=5, progress=False) as pool:
+                result = pool.map(fn, "in.parquet")
+            outcome.append(result.to_arrow().drop_columns("y") == table)
+            outcome.append(mapper.load(result.path).to_arrow() == result.to_arrow())
+        except mapper.OutputError as error:
+            outcome.append("No space left" in str(error) and "full")
+        print(json.dumps([outcome, len(open("calls").readlines())]))
+    table = pa.table({"x": range(20), "blob": [os.urandom(200_000) for _ in range(20)]})
+    pq.write_table(table, "in.parquet")
+    os.mkdir("cache")
+    for size in ("size=2m", "remount,size=6m", "remount,size=9m"):
+        attempt(size)
+"""
+
+
+@pytest.fixture
+def _can_mount():
     if subprocess.run("unshare -m mount -t tmpfs tmpfs /mnt", shell=True, capture_output=True).returncode:
         pytest.skip("cannot mount a file system")
+
+
+@pytest.mark.usefixtures("_can_mount")
+def test_a_cache_that_fills_while_the_input_or_path_is_written_loses_no_call(scripts):
+    lines = scripts.run(WITH_A_SMALL_CACHE, wrapper=["unshare", "-m"]).stdout.splitlines()
+    assert list(map(json.loads, lines)) == [[["full"], 20], [[True, "full"], 0], [[True, True], 0]]
+
+
+@pytest.mark.usefixtures("_can_mount")
+def test_a_full_or_read_only_disk_is_named_and_the_job_goes_on_afterwards(scripts):
     done = scripts.run(ON_A_SMALL_DISK, wrapper=["unshare", "-m"])
     full, read_only, resumed, reused = map(json.loads, done.stdout.splitlines())
     assert "No space left" in full[0]

@@ -360,3 +360,15 @@ def test_a_result_in_a_bucket_is_checked_against_the_files_that_it_read(pool, s3
     s3.put(bucket, {"prompt.txt": b"newer"})
     with pytest.raises(mapper.OutputError, match=r"prompt\.txt has changed"):
         run()
+
+
+def test_rows_are_reused_between_a_bucket_and_the_cache(pool, s3, bucket, calls):
+    fn = lambda row: calls.add(row["x"]) or {"y": -row["x"]}  # noqa: E731
+    where = {"output": f"s3://{bucket}/out", "if_changed": "restart"}
+    pool.map(fn, numbers(4))
+    pool.map(fn, {"x": [3, 4, 0]}, **where)
+    stored = pool.map(fn, {"x": [5, 4, 1]}, **where)
+    assert plain_rows(s3, bucket).to_pydict() == {"x": [5, 4, 1], "y": [-5, -4, -1]}
+    cached = pool.map(fn, stored.select([1, 0]).select_columns("x"))
+    pool.map(fn, numbers(1), **where)
+    assert (cached[:], sorted(calls.seen())) == ({"x": [4, 5], "y": [-4, -5]}, [0, 1, 2, 3, 4, 5])

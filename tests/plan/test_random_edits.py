@@ -32,6 +32,21 @@ SHARD_SIZES = ["auto", 5, 16, 1000]
 REFUSALS = mapper.SchemaError, mapper.MapError
 FILE_EVENTS = {"os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir"}
 KILLED = 9
+SMALL_LIMITS = {
+    "compute.chunks.CHUNK_ROWS": 3,
+    "values.batches.AMPLE_ROWS": 2,
+    "compute.chunks.SMALL_BATCH_BYTES": 0,
+    "compute.chunks.MAX_NARROW_SHARE": 1,
+    "compute.strands.MAX_LINKED_FILES": 2,
+    "coordinator.crew.LIGHT_BYTES": 0,
+    "coordinator.layering.MIN_SHARE_IN_USE": 0.5,
+    "plan.matching.JOINED_AT_ONCE": 4,
+    "plan.matching.KEYS_A_TASK": 7,
+    "sources.tracing.BLOCK_BYTES": 500,
+    "sources.views.rows.MAX_GATHER_ROWS": 6,
+    "values.batches.RUN_BYTES": 8,
+}
+"""With these, some tens of rows take the paths of a large input."""
 RANDOM_PART_OF_A_NAME = re.compile(r"\b(?!\d{20}-)[0-9a-f]{8,}")
 
 
@@ -404,7 +419,9 @@ class Trial:
     ("seed", "workers"),
     [(0, 2), *((seed, 0) for seed in range(1, 6)), *(slow(seed, 0) for seed in range(6, 126))],
 )
-def test_an_edited_pipeline_equals_a_fresh_one_and_runs_fewer_rows(seed, workers, tmp_path):
+def test_an_edited_pipeline_equals_a_fresh_one_and_runs_fewer_rows(seed, workers, tmp_path, monkeypatch):
+    for name, value in SMALL_LIMITS.items() if seed % 2 else ():
+        monkeypatch.setattr(f"mapper.{name}", value)
     trial = Trial(seed, tmp_path, workers)
     try:
         trial.begin()

@@ -49,13 +49,17 @@ def from_archive(release, _):
         shutil.rmtree(FOLDER)
 
 
-def from_git(release, folder):
+def extract(release, folder):
     source = subprocess.run(
         ["git", "archive", release, RELEASES[release]], cwd=REPOSITORY, capture_output=True
     )
     if source.returncode:
         pytest.skip(f"this checkout lacks the commit {release}: git fetch --unshallow")
     subprocess.run(["tar", "x"], input=source.stdout, cwd=folder, check=True)
+
+
+def from_git(release, folder):
+    extract(release, folder)
     shutil.copy(HERE / "program.py", folder)
     stored = Stored(folder)
     stored.flags = ("--with-libraries",)
@@ -89,3 +93,15 @@ def test_what_was_half_done_goes_on_with_its_stored_function_or_the_same_call(st
     expected = {"rows": [{"x": x, "y": x + 10} for x in range(6)], "calls": [4, 5]}
     for way in ("resume", "repeat"):
         assert stored.command(way) == {"closure": expected, "class": expected}, way
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_release_opens_an_output_and_a_path_and_refuses_layers(release, pool, scripts, tmp_path):
+    extract(release, tmp_path)
+    fn = lambda row: {"y": -row["x"]}  # noqa: E731
+    layered = pool.map(fn, {"x": [1]})
+    folders = [pool.map(fn, layered, output=tmp_path / "out").path, pool.map(fn, {"x": [1], "z": [0]}).path]
+    source = "import sys, mapper; print([mapper.load(path)[0]['y'] for path in sys.argv[1:]])"
+    environment = {"PYTHONPATH": str(tmp_path / RELEASES[release])}
+    assert scripts.python("-c", source, *folders, env=environment).stdout == "[-1, -1]\n"
+    assert "newer format" in scripts.python("-c", source, layered._path, env=environment, code=1).stderr

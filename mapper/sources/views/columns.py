@@ -173,6 +173,11 @@ class Described(_ColumnView):
         return self._originals
 
 
+def has_layers(source: Source) -> bool:
+    """Whether it is a result that is read from its layers."""
+    return isinstance(source, Described) and source.describe()["kind"] == "result"
+
+
 def declare(source: Source, declared: pa.Schema, ends_features: bool = False) -> Source:
     """The source with the declared types for those of its columns that have one."""
     if not len(declared):
