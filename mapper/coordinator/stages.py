@@ -11,7 +11,7 @@ from ..compute.rewriting import RewriteTask, Rewritten
 from ..compute.segment import Terms
 from ..compute.tasks import MapTask, TaskResult
 from ..errors import SchemaError
-from ..plan.matching import Matches
+from ..plan.matches import Matches
 from ..results.answers import Book, new_token
 from ..results.journal import Record
 from ..sources.source import Source

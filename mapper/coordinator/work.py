@@ -20,7 +20,8 @@ from ..plan.freshness import Freshness, variable_digest
 from ..plan.function import Function
 from ..plan.held import finished_result
 from ..plan.kin import book_of
-from ..plan.matching import Matcher, Matches
+from ..plan.matches import Matches
+from ..plan.matching import Matcher
 from ..plan.salvage import file_edges
 from ..progress.meter import Meter
 from ..results import needs

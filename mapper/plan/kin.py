@@ -1,7 +1,6 @@
 """Which jobs can answer for each other, and which of their answers a `cache=False` has replaced."""
 
 import inspect
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..compute.plan import SAVE_VERSION, Plan
 from ..fs.interface import AnyPath
-from ..results.answers import Book, Page, books_of
+from ..results.answers import Book, books_of
 from ..results.documents import Job
 from ..results.needs import cache_entry_of
 from ..results.segments import digest_of
@@ -42,16 +41,6 @@ def _outline(function: Function) -> object:
 
 def book_of(job: Job, root: AnyPath, cache_dir: Path) -> Book:
     return Book.of(cache_dir, job.basis.kin, root, job.basis.started_ns, job.basis.is_afresh)
-
-
-def has_every_call(book: Book, pages: Iterable[Page], is_by_batch: bool) -> bool:
-    reached, cover = 0, book.cover()
-    for page in pages:
-        if page.start <= reached and any(
-            one.is_complete for one in page.sections if one.is_by_batch == is_by_batch
-        ):
-            reached = max(reached, page.stop)
-    return cover is not None and reached == cover[1]
 
 
 def replaced_tokens(cache_dir: Path, root: AnyPath, job: Job) -> set[str]:

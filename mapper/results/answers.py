@@ -86,6 +86,9 @@ class Page(NamedTuple):
     """Whether a batch gave more or fewer rows than it took."""
     sections: list[Section]
 
+    def section(self, is_by_batch: bool) -> Section | None:
+        return next((one for one in self.sections if one.is_by_batch == is_by_batch), None)
+
     def to_bytes(self) -> bytes:
         sections = [one._replace(answers=len(one.answers)) for one in self.sections]  # type: ignore[arg-type]
         head = json.dumps(self._replace(sections=sections)).encode()
