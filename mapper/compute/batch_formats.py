@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from ..values.columns import KEEP, OutputColumn, arrow_column, as_column
-from ..values.copies import is_unchanged
 from ..values.decode import decode_column
 from ..values.facts import INPUT, TYPED
 from ..values.kinds import contains, has_media, same_type
@@ -179,9 +178,11 @@ class FrameBatch(Batch):
         return {**dict.fromkeys(self._given, DELETED), **self._from_frame(self.argument), **(returned or {})}
 
     def _from_frame(self, frame: Any) -> dict[Any, Any]:
+        from ..values.frames import is_as_given
+
         series = super()._from_frame(frame)
         for name in self._originals.keys() & series.keys():
-            if is_unchanged(self._originals[name], series[name].tolist(), "python"):
+            if is_as_given(self._originals[name], series[name]):
                 series[name] = KEEP
         return series
 

@@ -16,6 +16,7 @@ from ..values.formats import TABLE_FORMATS
 from ..values.hashing import ColumnHasher, Keys, key_of, row_keys
 from ..values.kinds import field_to_bytes
 from ..values.metadata import tagged_fields
+from ..values.tables import SchemaRules
 from .plan import Plan
 
 HASHED_ROWS = 8192
@@ -23,21 +24,26 @@ MANY_ROWS = 1 << 18
 
 
 def scope_of(
-    read: Collection[str], named: Collection[str], lists: bool, fields: dict[str, pa.Field], plan: Plan
+    read: Collection[str], named: Collection[str], lists: bool, rules: SchemaRules, plan: Plan
 ) -> Scope:
-    """`fields` are the input's. A call holds for another input only if this gives the same there."""
+    """A call holds for another input only if this gives the same there."""
+    fields = rules.source_fields
 
     def described(name: str) -> object:
         field = fields.get(name)
         return field is not None and (field_to_bytes(field.with_nullable(True)).hex(), name in plan.removed)
 
     names = sorted(named)
-    return Scope(
-        tuple(sorted(read)),
-        tuple(names),
-        lists,
-        digest_of([list(map(described, names)), lists and list(fields)]),
+    whole = lists and [list(fields), _shown_of(rules.source, plan)]
+    return Scope(tuple(sorted(read)), tuple(names), lists, digest_of([list(map(described, names)), whole]))
+
+
+def _shown_of(schema: pa.Schema, plan: Plan) -> object:
+    """What only an Arrow table shows. Libraries' own notes hold row counts and fingerprints, which are no values."""
+    notes = sorted(
+        pair for pair in (schema.metadata or {}).items() if pair[0] not in (b"huggingface", b"pandas")
     )
+    return plan.format == "arrow" and [ascii(notes), [field.nullable for field in schema]]
 
 
 def _shows_dictionaries(plan: Plan) -> bool:
@@ -68,7 +74,7 @@ def given_of(source: Source, columns: Collection[str], plan: Plan) -> Given:
         for index, array in enumerate(batch.columns):
             digest.add(index, array)
     fields = [field_to_bytes(field).hex() for field in tagged_fields(source.schema).values()]
-    return Given(tuple(names), digest_of([digest.key().tolist(), fields]))
+    return Given(tuple(names), digest_of([digest.key().tolist(), fields, _shown_of(source.schema, plan)]))
 
 
 class KeyTask(NamedTuple):

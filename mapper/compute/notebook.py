@@ -35,8 +35,10 @@ FREE_PATTERNS, PATTERNS_A_SECOND = 64, 1000
 
 
 def passed_in(rows: Rows, builder: TableBuilder) -> frozenset[str]:
-    declared = builder.rules.declared_fields
-    return frozenset(name for name, one in rows.columns.items() if is_untouched(one) and name not in declared)
+    converted = builder.rules.converted
+    return frozenset(
+        name for name, one in rows.columns.items() if is_untouched(one) and name not in converted
+    )
 
 
 @dataclasses.dataclass
@@ -82,8 +84,8 @@ class Notebook:
 
     @property
     def read(self) -> set[str]:
-        """A declared column is converted, whether or not the function reads it."""
-        return self.seen.read | (self._builder.rules.declared_fields.keys() & self._fields.keys())
+        """A column that `schema=` converts counts, whether or not the function reads it."""
+        return self.seen.read | self._builder.rules.converted
 
     def begin_calls(self) -> None:
         self._began_at = time.monotonic()
@@ -204,7 +206,7 @@ class Notebook:
         self._named |= {key for key in list(seen.probed) if isinstance(key, str)}
         # These only grow, so their sizes tell them apart.
         if (sizes := (len(read), len(self._named), seen.lists)) not in self._scopes:
-            self._scopes[sizes] = scope_of(read, self._named, seen.lists, self._fields, self._plan)
+            self._scopes[sizes] = scope_of(read, self._named, seen.lists, self._builder.rules, self._plan)
         return self._scopes[sizes]
 
     def _pattern(

@@ -171,14 +171,8 @@ class Layering:
         lacking = [own for own in wanted.values() if own.missing]
 
         def enter(number: int, written: Written) -> None:
-            own, staging = lacking[number], Path(str(self._layout.staging))
-            self._stage(written.parts)
-            if own.block.key:
-                paths = {part: staging / part.path for part in written.parts}
-                self.shelf.add(
-                    own.block.key, [own.fields[name] for name in own.missing], paths, self.folder.durable
-                )
-            own.parts.update(dict.fromkeys(own.missing, written.parts))
+            own = lacking[number]
+            own.parts.update(dict.fromkeys(own.missing, self._shelved(own, written.parts, suspects)))
 
         narrowed = functools.cache(only)
         tasks = [
@@ -194,10 +188,29 @@ class Layering:
     def _take(self, copy: Copy, own: _Wanted) -> None:
         has = set(copy.fields)
         names = [name for name in own.missing if own.fields[name] in has]
-        if names and sum(part.rows for part in copy.parts) == own.block.rows:
-            with contextlib.suppress(FileNotFoundError):  # The cache has just been cleaned.
-                self.folder.link([self.shelf.folder / part.path for part in copy.parts])
-                own.parts.update(dict.fromkeys(names, copy.parts))
+        if names and sum(part.rows for part in copy.parts) == own.block.rows and self._link(copy):
+            own.parts.update(dict.fromkeys(names, copy.parts))
+
+    def _link(self, copy: Copy) -> bool:
+        with contextlib.suppress(FileNotFoundError):  # The cache has just been cleaned.
+            self.folder.link([self.shelf.folder / part.path for part in copy.parts])
+            return True
+        return False
+
+    def _shelved(self, own: _Wanted, parts: Sequence[Part], suspects: set[str]) -> Sequence[Part]:
+        """A file that was moved or touched is read again, but the copy that the shelf has of it still serves."""
+        fields = [own.fields[name] for name in own.missing]
+        contents = digest_of([(part.checksum, part.size) for part in parts])
+        if same := next(filter(self._link, self.shelf.copies_of(contents, suspects)), None):
+            for part in parts:
+                self._layout.uncommitted(part.path).unlink()
+            parts = same.parts
+        else:
+            self._stage(parts)
+        paths = {part: Path(str(self._layout.staging), part.path) for part in parts}
+        for key in (own.block.key, contents) if own.block.key else ():
+            self.shelf.add(key, fields, paths, self.folder.durable)
+        return parts
 
     def _groups(self, one: _Placed, copies: Callable[[Block], dict[str, Any]]) -> list[Group]:
         """Several, where the columns were copied by different jobs."""

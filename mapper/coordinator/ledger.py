@@ -15,9 +15,14 @@ from ..results.journal import Record
 from ..results.segments import Segment
 from ..results.writer import Written
 from ..values.facts import Facts
-from ..values.kinds import same_type, schema_from_bytes
+from ..values.kinds import same_type, schema_from_bytes, schema_to_bytes
 from .committer import Commit, Committer
 from .scheduler import Span
+
+
+def _as_read_back(schema: pa.Schema) -> pa.Schema:
+    """An Arrow file does not keep every name inside a type, such as that which Parquet gives a map's entries."""
+    return schema_from_bytes(schema_to_bytes(schema))
 
 
 class Ledger:
@@ -120,6 +125,7 @@ class Ledger:
 
     def stored_unlike(self, schema: pa.Schema, names: Iterable[str] | None = None) -> list[Record]:
         """The records whose shards differ from `schema`: at all, or in the types of the named columns."""
+        schema = _as_read_back(schema)
         wanted = None if names is None else [schema.field(name) for name in names]
 
         @functools.cache
@@ -139,7 +145,7 @@ class Ledger:
 
     def layered_unlike(self, schema: pa.Schema, passed: Set[str]) -> list[Record]:
         """The records that pass other columns than these, or have the rest in other types."""
-        made = [field for field in schema if field.name not in passed]
+        made = [field for field in _as_read_back(schema) if field.name not in passed]
 
         @functools.cache
         def differs(stored_bytes: bytes) -> bool:

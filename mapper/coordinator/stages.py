@@ -75,13 +75,15 @@ class MapStage(Stage):
         )
 
     def _enter(self, done: Span, result: TaskResult) -> None:
-        token, reused = "", 0
+        token, reused, on_promise = "", 0, False
         reads, variables = list(result.reads), set(self._note_variables(result.variables))
         if result.page:
             self._book.begin(self._destination.root, self._source.rows)
             self._book.add(token := new_token(done.start), result.page)
         if self._matches and (loan := self._matches.loan(*done)):
             reused = self._matches.rows_answered(*done)
+            is_split = self._plan.batched and not loan.is_by_batch
+            on_promise = is_split or any(lot.pattern.drew for lot in loan.lots.values())
             # What the lent answers depend on, these rows now do.
             for lender in {lot.lender for lot in loan.lots.values()}:
                 reads += lender.segment.reads or ()
@@ -96,6 +98,7 @@ class MapStage(Stage):
             given=result.given,
             token=token,
             reused=reused,
+            on_promise=on_promise,
         )
 
     def accept(self, task_id: int, span: Span, result: TaskResult) -> TaskEnded:

@@ -47,6 +47,7 @@ from .stages import MapStage, RewriteStage
 
 ASYNC_ROUNDS_A_SHARD = 4
 MAX_PASSES = 3
+MAX_REWRITES = 6
 FEW_ROWS = 256
 """A job of no more notes its calls however cheap they are."""
 
@@ -156,7 +157,8 @@ class Work:
     def _complete(self) -> pa.Schema:
         ledger, rules = self._ledger, self._rules
         # Shards from before `schema=` was given: those that do not convert exactly must run again.
-        self._rewrite(ledger.stored_unlike(rules.schema(ledger.facts), rules.declared.names))
+        declared = rules.declared_fields.keys() - self._passed()
+        self._rewrite(ledger.stored_unlike(rules.schema(ledger.facts), declared))
         for number in range(MAX_PASSES):  # A second pass only if a shard turns out to be damaged.
             self._map(None if number else self._matches())
             schema = self._conform()
@@ -240,12 +242,12 @@ class Work:
         """The input's columns that every row has as they were, and that the result need not write."""
         each = {one.passed for one in self._ledger.segments if one.rows} if self.plan.is_layered else set()
         passed = frozenset.intersection(*map(frozenset, each)) if each else frozenset()
-        return passed.difference(self._rules.declared.names)
+        return passed - self._rules.converted
 
     def _conform(self) -> pa.Schema:
         """Rewrite the segments that are not as the result needs them. Their columns, once filled, may widen others."""
         ledger = self._ledger
-        while True:
+        for _ in range(MAX_REWRITES):
             schema = self._rules.schema(ledger.facts)
             if not self._is_layered(schema):
                 unlike, keeps_links = ledger.stored_unlike(schema), False
@@ -261,6 +263,9 @@ class Work:
                 return schema
             for refusal in self._rewrite(unlike, keeps_links):
                 raise refusal
+        raise SchemaError(
+            f"shards do not keep the types {schema} when written. Declare plainer ones with schema=."
+        )
 
     def _rewrite(self, records: list[Record], keeps_links: bool = False) -> list[SchemaError]:
         if not records:

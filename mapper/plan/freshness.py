@@ -26,6 +26,10 @@ MAX_NAMED_CHANGES = 3
 _RECORD_LOST = Mark("the record of the files that it read", 0)
 
 
+Rule = Callable[[AnyPath, Job, Sequence[Segment]], tuple[str, set[Segment]]]
+"""A further reason not to take some of a stored job's segments."""
+
+
 def variable_digest(name: str, value: str | None) -> str:
     return hashlib.blake2b(ascii((name, value)).encode(), digest_size=8).hexdigest()
 
@@ -55,14 +59,8 @@ class _Look(NamedTuple):
 class Freshness:
     """Looks at each record once, however many segments and jobs share it."""
 
-    def __init__(
-        self,
-        depends_on: Sequence[str],
-        working_folder: str,
-        replaced: Callable[[AnyPath, Job], set[str]] | None = None,
-    ) -> None:
-        """`replaced` gives the tokens of a job's segments whose answers a `cache=False` has given anew."""
-        self._replaced = replaced
+    def __init__(self, depends_on: Sequence[str], working_folder: str, rules: Sequence[Rule] = ()) -> None:
+        self._rules = rules
         self._depends_on = depends_on
         self._folder = working_folder
         self._looks: dict[str, _Look] = {}
@@ -98,11 +96,12 @@ class Freshness:
         files = [
             f"{mark.path} {'is new' if mark.size == ABSENT else 'has changed'}" for mark in changed.values()
         ]
-        tokens = self._replaced(layout.root, job) if self._replaced else set()
-        if outdone := {segment for segment in segments if segment.token in tokens}:
-            files.append("a call with cache=False has given new answers")
+        for rule in self._rules:
+            reason, unwanted = rule(layout.root, job, segments)
+            files += [reason] * bool(unwanted)
+            stale |= unwanted
         return Findings(
-            stale | outdone,
+            stale,
             files,
             [f"the variable {name} has changed" for name in sorted({name for name, _ in reset})],
             [f"the input {path} holds other bytes" for path in replaced],
@@ -200,6 +199,7 @@ def as_if_fresh(records: Sequence[Record], stale: set[Segment], folder: Folder) 
     def freshen(segment: Segment) -> Segment:
         return dataclasses.replace(
             segment,
+            on_promise=False,
             token="",  # They are this job's by the user's word, and no answer for another.
             reads=tuple(new for reference in segment.reads or () for new in renew(reference)),
             variables=tuple(

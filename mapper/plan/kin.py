@@ -1,18 +1,25 @@
 """Which jobs can answer for each other, and which of their answers a `cache=False` has replaced."""
 
+import contextlib
 import inspect
-from pathlib import Path
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
+
+from mapper_workers.shipping.secrecy import is_secret
 
 from ..compute.plan import SAVE_VERSION, Plan
 from ..fs.interface import AnyPath
 from ..results.answers import Book, books_of
 from ..results.documents import Job
 from ..results.needs import cache_entry_of
-from ..results.segments import digest_of
+from ..results.segments import Segment, digest_of
 from .definition import small_values
 from .function import Function, why_unhashable
 
@@ -36,30 +43,75 @@ def _outline(function: Function) -> object:
     fn, arguments = function.payload.unwrapped()
     code = fn.__code__ if inspect.isfunction(fn) and fn.__name__ == "<lambda>" else None
     body = code and [code.co_code.hex(), code.co_names, small_values(dict(enumerate(code.co_consts)))]
-    return [getattr(fn, "__qualname__", function.name), body, small_values(arguments)]
+    owner = getattr(fn, "__self__", fn)
+    state = {} if inspect.isroutine(owner) or isinstance(owner, type) else getattr(owner, "__dict__", {})
+    return [
+        getattr(fn, "__qualname__", function.name),
+        body,
+        _plain_digests(arguments),
+        _plain_digests(state),
+    ]
+
+
+class _PlainPickler(pickle.Pickler):
+    """Passes over objects of other classes, which may be slow to pickle, or differ from run to run."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, PurePath | np.generic | np.ndarray):
+            return str, (
+                str(value) if isinstance(value, PurePath) else xxhash.xxh3_128_hexdigest(value.tobytes()),
+            )
+        return NotImplemented if value is str else (str, (type(value).__name__,))
+
+
+def _plain_digests(values: Mapping[str, Any]) -> dict[str, str]:
+    def digest(value: Any) -> str:
+        hasher = xxhash.xxh3_128()
+        pickler = _PlainPickler(SimpleNamespace(write=hasher.update), protocol=5)
+        pickler.fast = True  # Which strings are one object is chance.
+        with contextlib.suppress(ValueError, RecursionError):  # It contains itself.
+            pickler.dump(sorted(value, key=repr) if isinstance(value, set | frozenset) else value)
+        return hasher.hexdigest()
+
+    return {name: digest(value) for name, value in values.items() if not is_secret(name)}
 
 
 def book_of(job: Job, root: AnyPath, cache_dir: Path) -> Book:
     return Book.of(cache_dir, job.basis.kin, root, job.basis.started_ns, job.basis.is_afresh)
 
 
-def replaced_tokens(cache_dir: Path, root: AnyPath, job: Job) -> set[str]:
-    """Of the job's segments that hold an answer which a later `cache=False` in the cache has given anew."""
+def taken_on_promise(_root: AnyPath, _job: Job, segments: Sequence[Segment]) -> tuple[str, set[Segment]]:
+    return 'its rows were put together under reuse="rows"', {one for one in segments if one.on_promise}
+
+
+def replaced_since(
+    cache_dir: Path, root: AnyPath, job: Job, segments: Sequence[Segment]
+) -> tuple[str, set[Segment]]:
+    """The segments that may hold an answer which a later `cache=False` in the cache has given anew."""
     later = [
         book
         for book in books_of(cache_dir, job.basis.kin)
         if book.is_afresh and book.started_ns > job.basis.started_ns
         if (cover := book.cover()) and cache_entry_of(str(cover[0]))
     ]
-    replaced = set()
-    for book in later:
-        pieces = [section.answers["key"][:, 0] for _, page in book.pages() for section in page.sections]
-        keys = np.sort(np.concatenate(pieces)) if pieces else None
-        for token, page in book_of(job, root, cache_dir).pages() if pieces else ():
-            for answers in (section.answers for section in page.sections):
-                if is_among(answers["key"][answers["born"] < book.started_ns, 0], keys).any():
-                    replaced.add(token)
-    return replaced
+    tokens = {token for book in later for token in _replaced_by(book, book_of(job, root, cache_dir))}
+    return "a call with cache=False has given new answers", {one for one in segments if one.token in tokens}
+
+
+def _replaced_by(afresh: Book, own: Book) -> Iterator[str]:
+    pieces, reads = [np.empty(0, np.uint64)], set()
+    for section in (section for _, page in afresh.pages() for section in page.sections):
+        pieces.append(section.answers["key"][:, 0].copy())
+        reads |= {pattern.scope.read for pattern in section.patterns}
+    keys = np.sort(np.concatenate(pieces))
+    for token, page in own.pages() if reads else ():
+        for section in page.sections:
+            is_firm = np.array([not pattern.drew for pattern in section.patterns])[section.answers["pattern"]]
+            older = section.answers[is_firm & (section.answers["born"] < afresh.started_ns)]
+            # Keys of other columns say nothing of each other. Matching will tell, and gives back what holds.
+            is_unclear = len(reads | {pattern.scope.read for pattern in section.patterns}) > 1
+            if len(older) and (is_unclear or is_among(older["key"][:, 0], keys).any()):
+                yield token
 
 
 def is_among(values: Any, ascending: Any) -> NDArray[np.bool_]:

@@ -21,7 +21,6 @@ from ..results.layout import Layout
 from ..results.needs import note_use
 from ..results.segments import Segment
 from ..sources.source import Indices, Source
-from ..values.metadata import tagged_fields
 from .freshness import Freshness, warn_of_doubts
 from .held import former_in, held_in
 from .kin import is_among
@@ -51,7 +50,7 @@ class Matcher:
     run_tasks: RunTasks
 
     def __post_init__(self) -> None:
-        self._fields = tagged_fields(self.source.schema)
+        self._rules = self.plan.rules(self.source.schema)
         self._books = books_of(self.cache_dir, self.job.basis.kin)
         self._damaged: set[str] = set()
         self._holding: dict[Scope, bool] = {}
@@ -70,7 +69,7 @@ class Matcher:
     def _holds(self, scope: Scope) -> bool:
         if scope not in self._holding:
             self._holding[scope] = scope == scope_of(
-                scope.read, scope.named, scope.lists, self._fields, self.plan
+                scope.read, scope.named, scope.lists, self._rules, self.plan
             )
         return self._holding[scope]
 

@@ -18,9 +18,9 @@ from ..sources.source import Source
 from ..sources.views.columns import check_columns
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
 from .fingerprint import identify
-from .freshness import Freshness
+from .freshness import Freshness, Rule
 from .function import FIRST_SCHEME, SCHEME, Function
-from .kin import kin_of, replaced_tokens
+from .kin import kin_of, replaced_since, taken_on_promise
 from .options import checked_plan, keyword_arguments, output_folder
 from .signature import Payload, check_signature
 
@@ -97,8 +97,9 @@ def requests_for(
         source.check()
         job = identify(function, source, plans[split])
         folder = output / split if output and split else output
-        replaced = None if output else functools.partial(replaced_tokens, config.cache_dir)
-        freshness = Freshness(plan.dependencies, os.getcwd(), replaced)
+        rules: list[Rule] = [] if plan.reuse == "rows" else [taken_on_promise]
+        rules += [] if output else [functools.partial(replaced_since, config.cache_dir)]
+        freshness = Freshness(plan.dependencies, os.getcwd(), rules)
         kin, given = kin_of(job, function, plans[split]), functools.partial(_given, source, plans[split])
         requests.append(
             Request(

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ..errors import MapperError
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of, parse_path
-from .layout import ANSWERS_NAME
+from .layout import ANSWERS_NAME, RESULTS_NAME
 from .segments import Checksum, digest_of
 
 ANSWER = np.dtype(
@@ -140,24 +140,29 @@ class Book(NamedTuple):
 
     @classmethod
     def of(cls, cache_dir: Path, kin: str, root: AnyPath, started_ns: int, is_afresh: bool) -> "Book":
-        name = f"{started_ns:020d}-{root_digest(root)}" + "-afresh" * is_afresh
+        name = f"{started_ns:020d}-{root_digest(root, cache_dir)}" + "-afresh" * is_afresh
         return cls(cache_dir / ANSWERS_NAME / kin / name, started_ns, is_afresh)
 
     @property
     def root_digest(self) -> str:
         return self.folder.name.split("-")[1]
 
+    @property
+    def _cache_dir(self) -> Path:
+        return self.folder.parents[2]
+
     def begin(self, root: AnyPath, rows: int) -> None:
         with contextlib.suppress(OSError):  # A job with `output=` needs no cache.
             if self.cover() is None:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                (self.folder / _COVER_NAME).write_text(json.dumps([str(root), rows]))
+                (self.folder / _COVER_NAME).write_text(json.dumps([_within(self._cache_dir, root), rows]))
 
     def cover(self) -> tuple[AnyPath, int] | None:
         """The job's folder, and the rows of its input."""
         try:
             root, rows = json.loads((self.folder / _COVER_NAME).read_bytes())
-            return parse_path(root), int(rows)
+            path = parse_path(root)
+            return self._cache_dir / path if isinstance(path, Path) else path, int(rows)
         except (OSError, ValueError, TypeError, MapperError):
             return None
 
@@ -200,8 +205,17 @@ def new_token(start_row: int) -> str:
     return f"{start_row:016x}{os.urandom(8).hex()}"
 
 
-def root_digest(root: object) -> str:
-    return digest_of(str(root))[:16]
+def _within(cache_dir: Path, root: AnyPath) -> str:
+    """Relative for a job in the cache, which may be mounted elsewhere tomorrow."""
+    return (
+        str(root).removeprefix(f"{cache_dir}/")
+        if str(root).startswith(f"{cache_dir}/{RESULTS_NAME}/")
+        else str(root)
+    )
+
+
+def root_digest(root: AnyPath, cache_dir: Path) -> str:
+    return digest_of(_within(cache_dir, root))[:16]
 
 
 def books_of(cache_dir: Path, kin: str) -> list[Book]:

@@ -63,7 +63,8 @@ class Shelf:
         with contextlib.suppress(OSError):
             self.folder.mkdir(exist_ok=True)
             for part, path in paths.items():
-                os.link(path, self.folder / part.path)
+                with contextlib.suppress(FileExistsError):
+                    os.link(path, self.folder / part.path)
             times = [path.stat().st_mtime_ns * durable for path in paths.values()]
             others = [one for one in self._listed(key) if not set(one.fields) <= set(fields)]
             note = [

@@ -61,6 +61,8 @@ class Segment:
     """Names the page of its answers' keys."""
     reused: int = 0
     """Input rows whose answers came from another job."""
+    on_promise: bool = False
+    """Whether some of those are answers only by the word of `reuse="rows"`."""
     linked: int = 0
     """Bytes of its files that another job wrote."""
 

@@ -48,7 +48,11 @@ class Space:
             books.setdefault(book.root_digest, []).append(book)
         self._held = {
             str(folder): self._count(
-                [folder, Layout(folder).annex, *(one.folder for one in books.get(root_digest(folder), ()))]
+                [
+                    folder,
+                    Layout(folder).annex,
+                    *(one.folder for one in books.get(root_digest(folder, cache_dir), ())),
+                ]
             )
             for folder in folders
         }

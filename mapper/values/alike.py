@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from .buffers import numpy_dtype, validity
-from .columns import KEEP, ArrowColumn, OutputColumn, PassedColumn
+from .columns import KEEP, ArrowColumn, OutputColumn, PassedColumn, PythonColumn
 from .facts import OLD_COLUMN_ROW, PYTHON, Facts
 from .images import StoredImage
 from .intake import converter_for
@@ -40,8 +40,11 @@ def _range_of(number: int) -> int:
 
 def signs_of(column: OutputColumn, facts: Facts, place: Place, has_labels: bool) -> Iterable[Hashable] | None:
     """One for each value of a column that showed these facts. None if they are all alike."""
-    if isinstance(column, PassedColumn) or (place.is_declared and not has_labels):
+    if isinstance(column, PassedColumn):
         return None
+    if place.is_declared and not has_labels:
+        may_keep = isinstance(column, PythonColumn) and column.original is not None
+        return [value is KEEP for value in column.values] if may_keep else None  # type: ignore[union-attr]
     if isinstance(column, ArrowColumn):
         if has_labels or facts.distinct or (facts.misfits and column.origin == PYTHON):
             return range(len(column))

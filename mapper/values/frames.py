@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import OptionError
-from .copies import thaw
+from .copies import is_unchanged, thaw
 from .decode import decode_column
+from .hashing import key_of
 from .kinds import CONTAINERS, NUMBERS, is_encoded, kind_of
 
 try:
@@ -19,7 +21,7 @@ except ImportError as error:
 
 
 def to_frame(table: pa.Table, fields: dict[str, pa.Field]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The frame, and the values behind each column of nested objects, to tell later if it was changed."""
+    """The frame, and for each column what `is_as_given` needs to tell later if it was changed."""
     series, originals = {}, {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         type_ = fields[name].type
@@ -34,7 +36,21 @@ def to_frame(table: pa.Table, fields: dict[str, pa.Field]) -> tuple[pd.DataFrame
             series[name] = pd.Series(column.to_pylist(), dtype=object)
         else:
             series[name] = column.to_pandas()
-    return pd.DataFrame(series, index=pd.RangeIndex(table.num_rows), copy=True), originals
+    return pd.DataFrame(series, index=pd.RangeIndex(table.num_rows), copy=True), {**series, **originals}
+
+
+def is_as_given(original: Any, series: pd.Series) -> bool:
+    """Stricter than `equals`: 1 is not True, nor 0.0 the same as -0.0."""
+    if isinstance(original, list):
+        return is_unchanged(original, series.tolist(), "python")
+    if series.dtype != original.dtype or len(series) != len(original):
+        return False
+    if series.dtype == np.dtype(object):
+        return all(map(operator.is_, series.to_numpy(), original.to_numpy()))
+    if isinstance(series.dtype, np.dtype):
+        return bool(series.to_numpy().tobytes() == original.to_numpy().tobytes())
+    now, before = pa.array(series.array), pa.array(original.array)
+    return bool(now.type == before.type and (key_of([now], True) == key_of([before], True)).all())
 
 
 def series_of(frame: pd.DataFrame) -> dict[Any, pd.Series]:

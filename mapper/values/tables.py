@@ -54,6 +54,16 @@ class SchemaRules:
         return tagged_fields(self.declared)
 
     @cached_property
+    def converted(self) -> frozenset[str]:
+        """The input's columns that are declared as something else."""
+        own, declared = self.source_fields, self.declared_fields
+        return frozenset(
+            name
+            for name in own.keys() & declared.keys()
+            if not own[name].equals(declared[name], check_metadata=True)
+        )
+
+    @cached_property
     def source_indices(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.source.names)}
 

@@ -466,3 +466,59 @@ class TestAStepThatGivesTheSameRows:
         pipeline(lambda row: {"y": 1}, 3, True)
         with pytest.raises(mapper.OutputError, match="holds another job"):
             pipeline(lambda row: {"y": other(row["x"])}, 3, True)
+
+
+def test_a_result_that_rests_on_the_promise_of_rows_is_not_taken_without_it(inline, tmp_path):
+    fn = lambda batch: {"total": [sum(batch["x"])] * len(batch["x"])}  # noqa: E731
+    inline.map(fn, {"x": [1]}, batched=True, reuse="rows")
+    for where in ({}, {"output": tmp_path / "out"}):
+        assert inline.map(fn, {"x": [1, 2]}, batched=True, reuse="rows", **where)["total"] == [1, 2]
+    assert inline.map(fn, {"x": [1, 2]}, batched=True)["total"] == [3, 3]
+    with pytest.raises(mapper.OutputError, match='under reuse="rows"'):
+        inline.map(fn, {"x": [1, 2]}, batched=True, **where)
+
+
+def test_cache_false_replaces_an_answer_that_read_other_columns(inline, tmp_path):
+    fn = lambda row: {"y": row["x"] if (tmp_path / "mended").exists() else -1}  # noqa: E731
+    inline.map(fn, numbers(3))
+    (tmp_path / "mended").touch()
+    inline.map(fn, {"x": [1]}, cache=False)
+    assert inline.map(fn, numbers(3))["y"] == [-1, 1, -1]
+
+
+class Lookup:
+    def __init__(self, table):
+        self.table = table
+
+    def __call__(self, row):
+        return {"y": self.table[row["x"]]}
+
+
+def test_under_one_version_instances_and_large_arguments_are_told_apart(inline):
+    for rows, shift in enumerate((0, 5, 5), 2):
+        table = list(range(shift, shift + 1000))
+        results = (
+            inline.map(Lookup(table), numbers(rows), version="a"),
+            inline.map(Lookup, numbers(rows), fn_kwargs={"table": table}, version="b"),
+        )
+        assert [(list(one["y"]), one.history[0].rows_reused) for one in results] == [
+            (table[:rows], 3 * (rows == 4))
+        ] * 2
+
+
+def test_an_arrow_table_shows_its_metadata(again):
+    fn = lambda rows: {"unit": [rows.schema.metadata[b"unit"]] * len(rows)}  # noqa: E731
+    for unit in ("m", "km"):
+        again(fn, pa.table(numbers(2), metadata={"unit": unit}), batched=True, format="arrow")
+
+
+def test_a_declared_column_that_some_rows_keep(again, calls):
+    fn = lambda row: calls.add(row["x"]) or ({"note": "odd"} if row["x"] % 2 else {})  # noqa: E731
+    again(fn, {"x": [0, 1], "note": ["a", "b"]}, schema={"note": pa.string()})
+    assert again(fn, {"x": [1, 0], "note": ["c", "d"]}, schema={"note": pa.string()}) == []
+
+
+def test_a_cache_that_has_moved(again, double, make_pool, tmp_path):
+    again(double, numbers(3))
+    moved = shutil.move(tmp_path / "cache", tmp_path / "mounted")
+    assert again(double, numbers(4), pool=make_pool(workers=0, cache_dir=moved)) == [3]

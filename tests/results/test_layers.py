@@ -67,6 +67,9 @@ def test_the_input_is_copied_once_and_steps_store_only_what_they_make(pool, file
             lambda rows: rows.append_column("z", rows["x"]), first, batched=True, format="arrow"
         ),
         lambda: pool.map(lambda row: None, mapper.concat([first, mapper.load(file).select(range(50))])),
+        lambda: pool.map(lambda frame: frame.assign(z=1), file, batched=True, format="pandas"),
+        lambda: pool.map(lambda row: {"z": 1}, file, schema=table.schema),
+        lambda: pool.map(lambda row: {"z": 2}, shutil.copy(file, file.with_name("moved.parquet"))),
         lambda: pool.map(lambda row: {"z": 1}, mapper.load(file).cast_column("x", pa.int16())),
     ]
     for step in steps:
@@ -235,3 +238,36 @@ def test_fifty_steps_are_no_deeper_than_one(inline):
         50,
         41,
     )
+
+
+def test_a_type_whose_inner_names_an_arrow_file_does_not_keep(inline, tmp_path):
+    pq.write_table(
+        pa.table({"m": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))}),
+        file := tmp_path / "m.parquet",
+    )
+    cached = inline.map(lambda row: {"y": 1}, file)
+    for result in (
+        cached,
+        mapper.load(file).save(tmp_path / "saved"),
+        inline.flat_map(lambda row: [dict(row)], cached),
+    ):
+        assert result["m"] == [[("a", 1)]]
+
+
+def test_a_frame_keeps_only_what_is_exactly_as_it_was_given(inline):
+    def fn(frame):
+        frame["zero"], frame["gaps"], frame["kind"] = (
+            -frame["zero"],
+            -frame["gaps"],
+            frame["kind"].str.upper(),
+        )
+
+    data = {
+        "zero": [0.0, 0.0],
+        "gaps": [0.0, None],
+        "kind": pa.array(["a", "b"]).dictionary_encode(),
+        "same": ["s", None],
+    }
+    result = inline.map(fn, pa.table(data), batched=True, format="pandas")
+    assert repr(result[0]) == repr({"zero": -0.0, "gaps": -0.0, "kind": "A", "same": "s"})
+    assert manifest_of(folder_of(result))["layers"]["segments"][0]["passed"] == ["same"]
