@@ -26,8 +26,11 @@ def flatten(root: AnyPath) -> None:
     with writing_to(root), layout.locked(lambda: None):
         folder = Folder(layout, durable=True)
         folder.finish_publishing()
-        if (manifest := manifest_in(layout)) and not manifest.segments:
-            _write_shards(manifest, folder)
+        try:
+            if (manifest := manifest_in(layout)) and not manifest.segments:
+                _write_shards(manifest, folder)
+        finally:
+            folder.drop_uncommitted()
         folder.set_layers_aside()
 
 
@@ -45,13 +48,10 @@ def _write_shards(manifest: Manifest, folder: Folder) -> None:
         raise CorruptDataError(f"the shard {layout.layers / name} {problem}. Run its job again.")
     layout.staging.mkdir(exist_ok=True)
     segments, done = [], 0
-    try:
-        for segment in manifest.computed:
-            with Destination(layout.root, durable=True).writer(segment.start) as writer:
-                for batch in source.batches(done, done := done + segment.rows):
-                    writer.add(make_batch(source.schema, batch.num_rows, batch.columns))
-            plain = {"passed": (), "numbers": None, "given": None, "token": "", "linked": 0}
-            segments.append(dataclasses.replace(segment, parts=tuple(writer.parts), durable=True, **plain))  # type: ignore[arg-type]
-        folder.add_plain_shards(manifest.model_copy(update={"segments": tuple(segments), "requires": ()}))
-    finally:
-        folder.drop_uncommitted()
+    for segment in manifest.computed:
+        with Destination(layout.root, durable=True).writer(segment.start) as writer:
+            for batch in source.batches(done, done := done + segment.rows):
+                writer.add(make_batch(source.schema, batch.num_rows, batch.columns))
+        plain = {"passed": (), "numbers": None, "given": None, "token": "", "linked": 0}
+        segments.append(dataclasses.replace(segment, parts=tuple(writer.parts), durable=True, **plain))  # type: ignore[arg-type]
+    folder.add_plain_shards(manifest.model_copy(update={"segments": tuple(segments), "requires": ()}))

@@ -112,7 +112,7 @@ class Work:
             Shelf(self._cache_dir),
             functools.partial(self._crew.do, "copying the input into the cache"),
         )
-        if ledger.input_rows > ledger.reused:
+        if ledger.input_rows:
             self.meter.say(f"going on from {ledger.input_rows:,} finished rows in {self._root}")
         self.meter.start(ledger.input_rows, self.source.rows, ledger.written)
         reused = None if self.plan.version == SAVE_VERSION else lambda: ledger.reused
