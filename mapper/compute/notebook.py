@@ -61,6 +61,7 @@ class Notebook:
     ) -> None:
         """It notes nothing without `born_ns`. With `notes_all`, it notes calls however cheap."""
         self.seen = Seen()
+        self.noted = 0
         self.has_drawn = False
         self.is_uneven = False
         """Whether a batch gave another number of rows, so that none can be told which input it is of."""
@@ -251,6 +252,7 @@ class Notebook:
         answers["born"] = answers["start"] + self._born_ns
         section.pieces.append(answers)
         section.seconds += seconds
+        self.noted += len(answers)
 
     def carry_on(self, is_by_batch: bool, answers: Answers, patterns: dict[int, Pattern]) -> None:
         """Take in answers that came from other jobs, so that those can be deleted."""

@@ -86,6 +86,7 @@ class Terms(NamedTuple):
     max_seconds: float = float("inf")
     max_bytes: float = float("inf")
     max_rows: float = float("inf")
+    max_noted: float = float("inf")
 
 
 class _Stretch(NamedTuple):
@@ -232,6 +233,7 @@ class OpenSegment:
             self.context.should_stop()
             or self.seconds > self.terms.max_seconds
             or reached - self.start >= self.terms.max_rows
+            or self.notebook.noted >= self.terms.max_noted
             or self._writer.size > self.terms.max_bytes
             or (allowed is not None and len(self.skipped) > allowed)
         )

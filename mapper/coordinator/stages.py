@@ -26,6 +26,8 @@ AUTO_SHARD_SECONDS = 20.0
 AUTO_SHARD_BYTES = 256 << 20
 AUTO_LAYER_ROWS = 1 << 20
 """A layer may take no bytes at all, but its worker holds numbers for each row."""
+AUTO_PAGE_CALLS = 1 << 16
+"""The caller of a later job holds one page at a time."""
 
 NoteVariables = Callable[[Mapping[str, str | None]], tuple[tuple[str, str], ...]]
 """From the values that a worker read to what its segment records of them."""
@@ -57,7 +59,10 @@ class MapStage(Stage):
         if policy.shard_size is None:
             rows = AUTO_LAYER_ROWS if self._plan.is_layered else float("inf")
             self._terms = self._terms._replace(
-                max_seconds=AUTO_SHARD_SECONDS, max_bytes=AUTO_SHARD_BYTES, max_rows=rows
+                max_seconds=AUTO_SHARD_SECONDS,
+                max_bytes=AUTO_SHARD_BYTES,
+                max_rows=rows,
+                max_noted=AUTO_PAGE_CALLS,
             )
         # No model is loaded for nothing. But files that are embedded must be seen to be read.
         embeds = self._plan.stands_alone and any(

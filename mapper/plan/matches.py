@@ -9,7 +9,7 @@ from ..compute.loans import NO_LOT, Lender, Loan, Lot, spread
 from ..results.answers import Answers, Pattern
 from ..sources.source import Indices
 
-LOAN_BYTES, LOAN_ROWS = 256 << 20, 1 << 20
+LOAN_BYTES, LOAN_ROWS = 256 << 20, 1 << 16
 """The most that one task takes from other jobs, since it cannot stop half way."""
 
 
@@ -73,6 +73,7 @@ class KeyIndex:
         self._highs = highs[order]
         del highs
         self.calls = calls[order]
+        del order
         self._served = np.zeros(len(calls), np.uint32)
         """At the first of the calls that share a key: how many of them have been answered."""
         self.left = len(calls)
