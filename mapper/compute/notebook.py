@@ -26,9 +26,12 @@ from .plan import Plan
 from .row import Seen
 
 WORTH_NOTING_SECONDS = 15e-6
-"""A call. Noting one costs about a twentieth of this, and finding it again a fifth."""
+"""A row. Noting one costs about a twentieth of this, and finding it again a fifth."""
 WORTH_SPLITTING_SECONDS = 200e-6
 """A row of a batch, which is then noted in case a later job has `reuse="rows"`."""
+DEAR_BATCH_SECONDS = 0.02
+FEW_CALLS = 256
+"""A job of no more notes its calls however cheap they are."""
 MIN_PAGE_SECONDS = 0.1
 FREE_PATTERNS, PATTERNS_A_SECOND = 64, 1000
 """Each costs the conversion of one row."""
@@ -57,9 +60,9 @@ class _OpenSection:
 
 class Notebook:
     def __init__(
-        self, plan: Plan, builder: TableBuilder, draws: Draws | None, born_ns: int | None, notes_all: bool
+        self, plan: Plan, builder: TableBuilder, draws: Draws | None, born_ns: int | None, input_rows: int
     ) -> None:
-        """It notes nothing without `born_ns`. With `notes_all`, it notes calls however cheap."""
+        """It notes nothing without `born_ns`. `input_rows` are those of the whole job."""
         self.seen = Seen()
         self.noted = 0
         self.has_drawn = False
@@ -68,7 +71,8 @@ class Notebook:
         self._plan, self._builder = plan, builder
         self._fields = builder.rules.source_fields
         self._draws = draws if plan.seed is None else None
-        self._born_ns, self._notes_all = born_ns, notes_all or plan.is_async
+        self._born_ns, self._notes_all = born_ns, input_rows <= FEW_CALLS or plan.is_async
+        self._has_few_batches = input_rows <= FEW_CALLS * plan.grid
         self._sections = {False: _OpenSection(), True: _OpenSection()}
         self._named = set(builder.rules.declared_fields)
         self._scopes: dict[Hashable, Scope] = {}
@@ -126,7 +130,8 @@ class Notebook:
         self, table: pa.Table, numbers: Sequence[int], rows: Rows, mask: list[bool] | None
     ) -> None:
         plan, count, seconds = self._plan, len(numbers), self._seconds_a_call
-        if self._is_worth(seconds) and numbers[-1] - numbers[0] + 1 == count:
+        least_seconds = 0 if self._has_few_batches else min(count * WORTH_NOTING_SECONDS, DEAR_BATCH_SECONDS)
+        if self._is_worth(seconds, least_seconds) and numbers[-1] - numbers[0] + 1 == count:
             scope, section = self._scope(rows), self._sections[True]
             kept = "" if mask is None else np.packbits(mask).tobytes().hex()
             pattern = self._pattern(section, scope, rows, self._builder.latest, numbers[0], rows.count, kept)
@@ -275,7 +280,7 @@ class Notebook:
         if self.is_uneven:
             noted.pop(False, None)
         # A first call, or one that had to wait for its turn, may look dear in a cheap function.
-        is_dear = any(one.seconds >= MIN_PAGE_SECONDS for one in noted.values())
+        is_dear = True in noted or any(one.seconds >= MIN_PAGE_SECONDS for one in noted.values())
         if not noted or not (is_dear or self._is_worth(self._seconds / max(self._calls, 1))):
             return []
         outputs_before, sections = np.concatenate([[0], np.cumsum(counts())]), []

@@ -81,7 +81,7 @@ class Terms(NamedTuple):
     """This worker's share of an async function's calls."""
     born_ns: int | None = None
     """When this run began. None if no later job could use its answers."""
-    notes_all: bool = False
+    input_rows: int = 0
     hashes_input: bool = False
     max_seconds: float = float("inf")
     max_bytes: float = float("inf")
@@ -116,7 +116,7 @@ class OpenSegment:
         self.has_split_batches = False
         self.leaves_out_passed = plan.is_layered or len(todo) < len(span)
         draws = context.payload and context.payload.draws
-        self.notebook = Notebook(plan, builder, draws, terms.born_ns, terms.notes_all)
+        self.notebook = Notebook(plan, builder, draws, terms.born_ns, terms.input_rows)
         self.rows = self.done = 0
         """Of its output; and of `todo`, that are dealt with."""
         self._outputs: list[tuple[Sequence[int], NDArray[np.uint32] | None]] = []

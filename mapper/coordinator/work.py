@@ -48,8 +48,6 @@ from .stages import MapStage, RewriteStage
 ASYNC_ROUNDS_A_SHARD = 4
 MAX_PASSES = 3
 MAX_REWRITES = 6
-FEW_ROWS = 256
-"""A job of no more notes its calls however cheap they are."""
 
 
 @dataclasses.dataclass
@@ -199,7 +197,7 @@ class Work:
         ledger, has_kin = self._ledger, bool(self.job.basis.kin)
         terms = Terms(
             born_ns=time.time_ns() if has_kin else None,
-            notes_all=self.source.rows <= FEW_ROWS,
+            input_rows=self.source.rows,
             hashes_input=bool(results_in(self.job.input.source)),
         )
         stage = MapStage(
