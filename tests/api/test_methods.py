@@ -48,6 +48,7 @@ def test_methods_chain_on_one_pool_that_follows_the_settings(tmp_path):
         first.map(parent, num_proc=-1)
 
 
+@pytest.mark.slow
 def test_the_shared_pools_end_with_their_settings_and_with_the_process(scripts):
     source = """
     import os, psutil, mapper

@@ -146,7 +146,7 @@ LAYERED_TRIALS = """
 """
 
 
-@pytest.mark.parametrize("stride", [19, slow(1)])
+@pytest.mark.parametrize("stride", [37, slow(1)])
 def test_a_crash_at_any_step_of_layers_loses_no_row_and_repeats_no_finished_call(scripts, stride):
     trials = json.loads(scripts.run(STOPPING + LAYERED_TRIALS, stride).stdout)["trials"]
     rows = {

@@ -224,6 +224,7 @@ def test_a_large_column_that_is_first_used_late(make_pool, table, tmp_path, monk
     assert pool.map(fn, mapper.load(file).select([96, 0])).to_arrow() == result.select([96, 0]).to_arrow()
 
 
+@pytest.mark.slow
 def test_fifty_steps_are_no_deeper_than_one(inline):
     result = mapper.load(numbers(60))
     for step in range(50):

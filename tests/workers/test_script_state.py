@@ -8,7 +8,7 @@ import warnings
 import pytest
 from helpers import numbers
 
-from mapper.compute import by_row
+from mapper.compute import chunks
 
 COMPARE = """
     import json, sys, warnings, mapper
@@ -294,7 +294,7 @@ def test_a_row_stays_lazy_where_the_function_only_indexes_it(make_pool, monkeypa
             return {"y": self.read(row) + row.get("x") + ("z" in row)}
 
     decoded = []
-    monkeypatch.setattr(by_row, "decode", lambda array, *_: decoded.append(array.type) or array.to_pylist())
+    monkeypatch.setattr(chunks, "decode", lambda array, *_: decoded.append(array.type) or array.to_pylist())
     assert make_pool(workers=0).map(Reader, {"x": [1], "unread": ["a"]})["y"] == [4]
     assert decoded == ["int64"]
 
