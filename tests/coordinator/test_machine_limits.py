@@ -70,6 +70,7 @@ def _can_mount():
         pytest.skip("cannot mount a file system")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_can_mount")
 def test_a_cache_that_fills_while_the_input_or_path_is_written_loses_no_call(scripts):
     lines = scripts.run(WITH_A_SMALL_CACHE, wrapper=["unshare", "-m"]).stdout.splitlines()

@@ -103,6 +103,7 @@ def test_filters_flat_maps_and_async_functions(again, calls):
         assert again(fn, {"x": [9, 5, 0, 2, 8, 7]}, method) == [8, 9]
 
 
+@pytest.mark.slow
 def test_a_row_that_yields_more_than_is_held(again, calls):
     def frames(row):
         calls.add(row["x"])
@@ -215,7 +216,7 @@ def torch_draw(row):
         lambda row: {"y": random.Random().random()},
         lambda row: {"id": uuid.uuid4().hex},
         Jitter,
-        pytest.param(torch_draw, marks=pytest.mark.torch),
+        pytest.param(torch_draw, marks=[pytest.mark.torch, pytest.mark.slow]),
     ],
 )
 def test_rows_that_drew_random_numbers_are_reused_only_on_request(inline, fn):

@@ -95,6 +95,7 @@ def test_what_was_half_done_goes_on_with_its_stored_function_or_the_same_call(st
         assert stored.command(way) == {"closure": expected, "class": expected}, way
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_release_opens_an_output_and_a_path_and_refuses_layers(release, pool, scripts, tmp_path):
     extract(release, tmp_path)
