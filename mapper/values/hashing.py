@@ -54,7 +54,8 @@ def _streams(array: pa.Array, bounds: Bounds, path: Path, with_dictionaries: boo
         yield from _streams(plain, bounds, (*path, "plain"), with_dictionaries)
         return
     if types.is_union(type_):
-        texts = [repr((one.type_code, one.as_py())).encode() + b"\0" for one in array]
+        # From a copy, since pyarrow 24 gives wrong scalars of a sliced sparse union.
+        texts = [repr((one.type_code, one.as_py())).encode() + b"\0" for one in pa.concat_arrays([array])]
         yield _Stream(path, b"".join(texts), _summed(np.array(list(map(len, texts)), int))[bounds])
         return
     valid = validity(array)
