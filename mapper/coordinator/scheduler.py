@@ -25,6 +25,10 @@ TARGET_SHARD_SECONDS = 10.0
 MIN_SHARD_SECONDS = 0.25
 WORTH_SPLITTING_SECONDS = 0.2
 MIN_SECONDS_BEFORE_SPLIT = 0.1
+SECONDS_A_COLUMN = 1e-3
+"""A few times what each column adds to a shard, however few its rows. The pace counts that as theirs."""
+FEW_FILE_EDGES = 256
+"""Two for each file, where it ends within a batch. So many shards cost little."""
 
 
 class Span(NamedTuple):
@@ -45,6 +49,8 @@ class Policy(NamedTuple):
     """For automatic shards, where there is enough work: an async function needs rows to overlap."""
     edges: Sequence[int] = ()
     """Rows, in order and on the grid, that no shard may cross."""
+    file_edges: Sequence[int] = ()
+    """The same, except that a shard takes in several of many files, where one would be too little work."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class TaskEnded(NamedTuple):
     seconds: float = 0.0
     skipped: int = 0
     failure: Failure | None = None
+    columns: int = 0
 
 
 class SpanLost(NamedTuple):
@@ -119,6 +126,7 @@ class Scheduler:
         self._running: dict[int, _Running] = {}
         self._task_ids = itertools.count()
         self._rows_a_second: float | None = None
+        self._column_seconds = 0.0
         self._deaths: Counter[Call] = Counter()
         self._fatal_calls: dict[int, dict[Call, Failure]] = {}
         self._concurrency = policy.workers
@@ -130,8 +138,8 @@ class Scheduler:
     def most_tasks(self) -> int:
         """How many could run at once, as things stand."""
         unit = self.policy.shard_size or self._plan.grid
-        wanted = sum(math.ceil(gap.span.rows / unit) for gap in self._gaps) + len(self.policy.edges)
-        return min(wanted, self.policy.workers)
+        wanted = sum(math.ceil(gap.span.rows / unit) for gap in self._gaps)
+        return min(wanted + len(self.policy.edges) + len(self.policy.file_edges), self.policy.workers)
 
     @property
     def wants_worker(self) -> bool:
@@ -187,9 +195,11 @@ class Scheduler:
         wanted = self._next_size()
         gap, is_suspect = heapq.heappop(self._gaps)
         self._gap_rows -= gap.rows
-        next_edge = bisect.bisect_right(self.policy.edges, gap.start)
-        edge = self.policy.edges[next_edge : next_edge + 1]
-        span = gap if is_suspect else Span(gap.start, min(gap.start + wanted, gap.stop, *edge))
+        span = (
+            gap
+            if is_suspect
+            else Span(gap.start, self._stop_at_edge(gap.start, min(gap.start + wanted, gap.stop)))
+        )
         self._queue(Span(span.stop, gap.stop))
         task_id = next(self._task_ids)
         self._running[task_id] = _Running(span)
@@ -198,13 +208,25 @@ class Scheduler:
         fatal_calls = dict(self._fatal_calls.get(span.start, {}))
         return Run(task_id, span, fatal_calls, None if limit is None else limit - self.skipped)
 
+    @property
+    def _fewest_rows(self) -> float:
+        """That are worth a shard."""
+        return (self._rows_a_second or 0) * max(MIN_SHARD_SECONDS, self._column_seconds)
+
+    def _stop_at_edge(self, start: int, stop: int) -> int:
+        edges, files = self.policy.edges, self.policy.file_edges
+        edge, file = bisect.bisect_right(edges, start), bisect.bisect_right(files, start)
+        if len(files) > FEW_FILE_EDGES:
+            file = max(file, bisect.bisect_right(files, min(start + self._fewest_rows, stop)) - 1)
+        return min([stop, *edges[edge : edge + 1], *files[file : file + 1]])
+
     def _next_size(self) -> int:
         rows: float | None = self.policy.shard_size
         if rows is None:
             # Half an even share leaves work to even out the end, however the cost of rows varies.
             rows = self._gap_rows / (2 * self._concurrency)
             if (pace := self._rows_a_second) is not None:
-                rows = min(max(rows, pace * MIN_SHARD_SECONDS), pace * TARGET_SHARD_SECONDS)
+                rows = max(min(rows, pace * TARGET_SHARD_SECONDS), self._fewest_rows)
             even_share = self._gap_rows / (self._concurrency - len(self._running))
             rows = min(max(rows, self.policy.min_rows), even_share)
         return max(1, math.ceil(rows / self._plan.grid)) * self._plan.grid
@@ -220,6 +242,7 @@ class Scheduler:
         self.skipped += event.skipped
         if done and event.seconds > 0:
             self._rows_a_second = done / event.seconds
+            self._column_seconds = event.columns * SECONDS_A_COLUMN
         rest = Span(event.reached, span.stop)
         if event.failure is not None:
             batch = self._batch_at(event.reached, span)
@@ -297,4 +320,5 @@ class Scheduler:
         else:
             task.seconds_a_row = max(task.seconds_a_row, (status.seconds - last_seconds) / self._plan.grid)
         rows_left = task.span.stop - self._batch_at(position, task.span).stop - (self.policy.min_rows - 1)
-        return rows_left * task.seconds_a_row if status.seconds >= MIN_SECONDS_BEFORE_SPLIT else 0.0
+        is_under_way = status.seconds >= max(MIN_SECONDS_BEFORE_SPLIT, self._column_seconds)
+        return rows_left * task.seconds_a_row if is_under_way else 0.0

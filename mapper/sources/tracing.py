@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from ..errors import MapperError
 from ..fs.marks import change_time_of
@@ -26,6 +28,10 @@ from .views.joined import Joined
 from .views.rows import Selection
 
 BLOCK_BYTES = 128 << 20
+FEW_FILES = 128
+SMALL_FILE_BYTES = 1 << 20
+RUN_BYTES, RUN_FILES = 8 << 20, 512
+"""Small files share a block until they come to about this much."""
 
 
 class Linked(NamedTuple):
@@ -162,22 +168,38 @@ def _groups_of(manifest: Manifest, layout: Layout, names: Sequence[str]) -> list
 
 
 def _as_blocks(source: Source, names: Sequence[str]) -> list[Trace]:
-    """An input file's blocks do not depend on the other files, which may come and go."""
+    """A run's blocks do not depend on the other files, which may come and go."""
     if not names:
         return []
     description = source.describe()
     is_files = description["kind"] == "files"
     files = description["files"] if is_files else [{"rows": source.rows}]
-    sizes = [file.get("size", 1) for file in files]
-    blocks, first_row, total_size = [], 0, max(sum(sizes), 1)
-    for file, size in zip(files, sizes, strict=True):
-        own = {**description, "files": [file]} if is_files else without_locations(description)
+    blocks, first_row, total_size = [], 0, max(sum(file.get("size", 1) for file in files), 1)
+    for run in _runs(files):
+        rows, size = sum(file["rows"] for file in run), sum(file.get("size", 1) for file in run)
+        own = {**description, "files": run} if is_files else without_locations(description)
         # Text is read from its conversion, which may be older than the file.
-        read = source.window(first_row, first_row + file["rows"]).paths() if input_files(own) else []
+        read = source.window(first_row, first_row + rows).paths() if input_files(own) else []
         identity = [own, list(map(change_time_of, input_files(own))), read]
-        blocks += blocks_of(source, first_row, file["rows"], source.size * size // total_size, identity)
-        first_row += file["rows"]
+        blocks += blocks_of(source, first_row, rows, source.size * size // total_size, identity)
+        first_row += rows
     return [Trace({name: name for name in names}, blocks)]
+
+
+def _runs(files: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Each file alone, unless it is a small one of many. A run ends by a path, so a new file moves no other end."""
+    run: list[dict[str, Any]] = []
+    for file in files:
+        if len(files) <= FEW_FILES or file["size"] >= SMALL_FILE_BYTES:
+            yield from filter(None, (run, [file]))
+            run = []
+            continue
+        run.append(file)
+        lot = xxhash.xxh32_intdigest(os.fsencode(file["path"]))
+        if lot / 2**32 < file["size"] / RUN_BYTES + 1 / RUN_FILES:
+            yield run
+            run = []
+    yield from filter(None, [run])
 
 
 def blocks_of(source: Source, first_row: int, rows: int, size: int, identity: Any) -> list[Block]:

@@ -164,6 +164,35 @@ def test_automatic_shards_follow_the_measured_pace():
     assert start(scheduler).span == Span(2000, 3000)
 
 
+def shards_for(rows, seconds_for, columns=0, **policy):
+    scheduler, spans = Scheduler([Span(0, rows)], Policy(2, Plan(), **policy)), []
+    while scheduler.wants_worker:
+        for run in [*scheduler.handle(WorkerFree()), *scheduler.handle(WorkerFree())]:
+            spans.append(span := run.span)
+            scheduler.handle(TaskEnded(run.task_id, span.stop, seconds_for(span.rows), columns=columns))
+    return spans
+
+
+def test_what_columns_cost_a_shard_does_not_make_shards_small():
+    assert len(shards_for(1000, lambda rows: 1 + rows * 1e-4, columns=3000)) <= 4
+    assert len(shards_for(1000, lambda rows: 1 + rows * 0.5, columns=3000)) > 30
+
+
+@pytest.mark.parametrize("shard_size", [None, 5000])
+def test_a_shard_takes_in_several_files_only_if_they_are_many_and_little_work(shard_size):
+    def stops(files, seconds_a_row):
+        edges = range(10, 10 * files + 1, 10)
+        spans = shards_for(
+            10 * files, lambda rows: 0.01 + rows * seconds_a_row, shard_size=shard_size, file_edges=edges
+        )
+        return {span.stop for span in spans}, set(edges)
+
+    for found, edges in (stops(100, 1e-5), stops(1000, 0.02)):
+        assert found >= edges
+    found, edges = stops(10_000, 1e-5)
+    assert (len(found) < 30, len(found - edges) <= 2) == (True, True)
+
+
 def test_a_straggler_is_split_only_when_a_worker_would_otherwise_idle():
     scheduler = Scheduler([Span(0, 100)], Policy(workers=2, plan=Plan()))
     slow = start(scheduler)
