@@ -35,8 +35,8 @@ def checksum(paths):
         for batch in _batches(path):
             for name, column in zip(batch.schema.names, batch.columns, strict=True):
                 for leaf in _leaves(column):
-                    is_text = leaf.type in (pa.string(), pa.large_string())
-                    numbers = pc.binary_length(leaf) if is_text else leaf
+                    is_text = leaf.type in (pa.string(), pa.large_string(), pa.string_view())
+                    numbers = pc.binary_length(leaf.cast(pa.large_string())) if is_text else leaf
                     bits = numbers.to_numpy().astype(np.float64).view(np.uint64)
                     totals[name] = (totals.get(name, 0) + int((bits ^ (bits >> 29)).sum())) % 2**64
     return zlib.crc32(json.dumps(totals, sort_keys=True).encode())

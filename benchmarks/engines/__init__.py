@@ -32,6 +32,7 @@ ENGINES = {
     "mapper-second-job": Engine("mapper_second_job"),
     "mapper-ray": Engine("mapper_ray", reaches_outward=True),
     "datasets": Engine("datasets"),
+    "polars": Engine("polars"),
     "daft:threads": Engine("daft", {"use_process": False}, reaches_outward=True),
     "daft:processes": Engine("daft", {"use_process": True}, reaches_outward=True),
     "ray-data:arrow": Engine("ray_data", {"from_parquet": False}, reaches_outward=True),
@@ -44,10 +45,11 @@ NAMES = {
     "mapper": "mapper",
     "mapper-ray": "mapper on Ray",
     "datasets": "datasets",
+    "polars": "Polars",
     "daft": "Daft",
     "ray-data": "Ray Data",
 }
-PEERS = ("datasets", "daft", "ray-data")
+PEERS = ("datasets", "polars", "daft", "ray-data")
 
 
 def modes(engine):
