@@ -212,8 +212,9 @@ class RowRunner:
     def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
         """For each output row, its keys in order; and what it deleted or returned, which both may look like None."""
         shapes: Iterable[Hashable] = map(tuple, results)
-        for name in self._fields.keys() & rows.first_rows.keys():
-            shapes = zip(shapes, [one.get(name) is DELETED for one in results], strict=True)
+        if overwritten := self._fields.keys() & rows.first_rows.keys():
+            deleted = ([one.get(name) is DELETED for one in results] for name in overwritten)
+            shapes = zip(shapes, *deleted, strict=True)
         if step.returned_none:
             shapes = zip(shapes, map(step.returned_none.__contains__, itertools.count(start)), strict=False)
         return shapes

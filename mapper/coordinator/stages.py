@@ -118,7 +118,8 @@ class MapStage(Stage):
             self.cause = (first.row, result.cause)
         if not self.scheduler.is_halted:
             self.error = self._schema_error(result)
-        return TaskEnded(task_id, result.reached, result.seconds, len(result.skipped), result.failure)
+        skipped, columns = len(result.skipped), len(result.facts.fields)
+        return TaskEnded(task_id, result.reached, result.seconds, skipped, result.failure, columns)
 
     def _schema_error(self, result: TaskResult) -> SchemaError | None:
         is_deferred = result.failure is not None and self._plan.on_error == "defer"

@@ -184,14 +184,15 @@ class Work:
 
     def _policy(self, matches: Matches | None) -> Policy:
         plan, workers, shard_size = self.plan, self.runtime.backend.workers, self.runtime.config.shard_size
-        min_rows, edges = 1, file_edges(self.job)
+        min_rows, edges = 1, list[int]()
         if plan.is_async:
             workers = min(workers, plan.concurrency)
             min_rows = plan.concurrency // workers * plan.grid * ASYNC_ROUNDS_A_SHARD
         if matches:
             copied = 0 if plan.is_layered else self.source.size / self.source.rows
-            edges = sorted({*edges, *matches.edges(plan.grid, copied)})
-        return Policy(workers, plan, None if shard_size == "auto" else shard_size, min_rows, edges)
+            edges = sorted(matches.edges(plan.grid, copied))
+        size = None if shard_size == "auto" else shard_size
+        return Policy(workers, plan, size, min_rows, edges, file_edges(self.job))
 
     def _map(self, matches: Matches | None) -> None:
         ledger, has_kin = self._ledger, bool(self.job.basis.kin)
