@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mapper_workers.shipping.assignments import Script
-from mapper_workers.shipping.digest import Digest, Texts, Unhashable, digest
+from mapper_workers.shipping.digest import Digest, KnownArrays, Texts, Unhashable, digest
 from mapper_workers.shipping.excerpts import excerpt_of_argument, excerpt_of_callable
 from mapper_workers.shipping.pack import Shipment, pack
 
@@ -43,6 +43,7 @@ class Function:
         self._needs_workers = needs_workers
         self._frozen: list[Shipment | None] = []
         self._digests: dict[int, tuple[str, dict[str, str]]] = {}
+        self._known_arrays: KnownArrays = {}
         self.digest_under(SCHEME)
 
     def digest_under(self, scheme: int) -> tuple[str, dict[str, str]]:
@@ -70,7 +71,7 @@ class Function:
             kwargs = {name: excerpt_of_argument(value, fn, name) for name, value in kwargs.items()}
             fn = excerpt_of_callable(fn)
         values = {"fn": fn, **self._named(kwargs), **({"setup": setup} if setup else {})}
-        return digest(values, self._script, HASHED_AS, scheme, self._also_uses)
+        return digest(values, self._script, HASHED_AS, scheme, self._also_uses, self._known_arrays)
 
     @staticmethod
     def _named(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -79,7 +80,9 @@ class Function:
     def freeze(self) -> None:
         """Pickle it now, for a job that starts later: by then the caller may have changed what it captures."""
         self.digest_under(FIRST_SCHEME)
-        self._frozen = [self.shipment()]
+        if shipment := self.shipment():
+            shipment.chunks.detach()
+        self._frozen = [shipment]
 
     def shipment(self) -> Shipment | None:
         """None if it cannot be pickled, and no worker needs it."""
@@ -119,6 +122,8 @@ class Function:
                 self._script,
                 HASHED_AS,
                 SCHEME,
+                (),
+                self._known_arrays,
             )
         except Unhashable as error:
             return str(error)

@@ -118,6 +118,20 @@ def cached_property(function: Callable[..., Any], name: str | None) -> Any:
     return descriptor
 
 
+def untyped_storage(data: memoryview | bytearray) -> Any:
+    """A mapped one is used where it lies. A small one is torch's own, so that it can grow."""
+    torch = importlib.import_module("torch")
+    if not data:
+        return torch.UntypedStorage(0, device="cpu")
+    storage = torch.frombuffer(data, dtype=torch.uint8).untyped_storage()
+    return storage if isinstance(data, memoryview) else storage.clone()
+
+
+def typed_storage(storage: Any, dtype: Any) -> Any:
+    """What torch's own pickles rebuild a tensor from."""
+    return module_attribute("torch", "TypedStorage")(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
 def set_switch(module_name: str, path: tuple[str, ...], value: Any, is_call: bool) -> None:
     if module_name not in sys.modules and not importlib.util.find_spec(module_name.partition(".")[0]):
         return  # Nothing on this machine can use the package.

@@ -8,7 +8,8 @@ import marshal
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PosixPath, PurePath, PurePosixPath, PureWindowsPath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ import xxhash
 
 from .annotations import with_plain_annotations
 from .assignments import Script
+from .bulk import Elements, bytes_of, is_bulky_array, is_copied_to_pickle, reduction_with_elements
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .contents import content_of
 from .disk import follow_imports
@@ -78,25 +80,30 @@ class Digest(NamedTuple):
 
 Aliases = Mapping[str, tuple[str, str]]
 """For names that this project defines: the module and name to hash instead."""
+KnownArrays = dict[tuple[int, str | bytes], tuple[weakref.ref[Any], bytes]]
+"""Hashes of arrays and tensors, so that the digests of one call read each of them once."""
 
 
 def digest(
-    values: dict[str, Any], script: Script, aliases: Aliases, scheme: int, also_uses: Sequence[str] = ()
+    values: dict[str, Any],
+    script: Script,
+    aliases: Aliases,
+    scheme: int,
+    also_uses: Sequence[str],
+    known: KnownArrays,
 ) -> Digest:
     """Raises `Unhashable`, naming the value, where the same input would not give the same digest.
 
     Scheme 1 is that of the first release, by which its jobs are still found. `also_uses` names packages.
     """
     packages: dict[str, str] = {}
-    hasher, again = (_Hasher(aliases, scheme, packages) for _ in range(2))
+    hasher = _Hasher(aliases, scheme, packages, known)
     first = hasher.digest(values, script, also_uses)
-    if (
-        scheme > 1
-        and hasher.ran_foreign_code
-        and (second := again.digest(values, script, also_uses)).whole != first.whole
-    ):
-        unstable = [name for name, part in first.parts.items() if second.parts.get(name) != part]
-        raise Unhashable(unstable[:1], "it pickles differently every time")
+    if scheme > 1 and hasher.ran_foreign_code:
+        hasher = _Hasher(aliases, scheme, packages, known)  # Frees any copies that the first was given.
+        if (second := hasher.digest(values, script, also_uses)).whole != first.whole:
+            unstable = [name for name, part in first.parts.items() if second.parts.get(name) != part]
+            raise Unhashable(unstable[:1], "it pickles differently every time")
     return first
 
 
@@ -109,8 +116,18 @@ def _hash(*pieces: Any) -> bytes:
     return hasher.digest()
 
 
+def _hash_elements(elements: Elements) -> bytes:
+    """As `_hash("bytes", ...)` of them all."""
+    hasher = xxhash.xxh3_128(len(b"bytes").to_bytes(8, "little") + b"bytes")
+    hasher.update(elements.nbytes.to_bytes(8, "little"))
+    for piece in elements:
+        hasher.update(piece)
+    return hasher.digest()
+
+
 class _Hasher:
-    def __init__(self, aliases: Aliases, scheme: int, packages: dict[str, str]) -> None:
+    def __init__(self, aliases: Aliases, scheme: int, packages: dict[str, str], known: KnownArrays) -> None:
+        self._known = known
         self._aliases = aliases
         self._is_first_scheme = scheme == 1
         self._packages = packages
@@ -166,7 +183,11 @@ class _Hasher:
         if kind in (bytes, bytearray):
             return _hash(kind.__name__, obj)
         if kind is pickle.PickleBuffer:
+            if is_bulky_array(array := memoryview(obj).obj):
+                return self._once(array, "buffer", lambda: _hash("buffer", obj.raw()))
             return _hash("buffer", obj.raw())
+        if kind is Elements:
+            return self._once(obj.array, "bytes", lambda: _hash_elements(obj))
         if kind is str:
             self._found.append((obj,))
             obj = self._redact(obj)
@@ -181,6 +202,12 @@ class _Hasher:
         del self._open[id(obj)]
         self._done[id(obj)] = (result, obj)
         return result
+
+    def _once(self, array: Any, label: str | bytes, compute: Callable[[], bytes]) -> bytes:
+        key = id(array), label
+        if key not in self._known or self._known[key][0]() is not array:
+            self._known[key] = weakref.ref(array), compute()
+        return self._known[key][1]
 
     def _all(self, label: str, items: Iterable[Any]) -> bytes:
         items = list(items)
@@ -304,17 +331,22 @@ class _Hasher:
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(obj, torch.Tensor) or obj.is_meta:
             return None
-        dense = obj.detach().cpu()
-        dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
-        data = dense.resolve_conj().resolve_neg().contiguous().reshape(-1).view(torch.uint8).numpy()
-        traits = [type(obj), str(obj.dtype), str(obj.layout), tuple(obj.shape), vars(obj)]
-        return _hash(self._all("tensor", traits), data)
+        head = self._all("tensor", [type(obj), str(obj.dtype), str(obj.layout), tuple(obj.shape), vars(obj)])
+
+        def with_values() -> bytes:
+            dense = obj.detach().cpu()
+            dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
+            return _hash(head, bytes_of(dense.resolve_conj().resolve_neg().contiguous()))
+
+        return self._once(obj, head, with_values)
 
     def _reduced(self, obj: Any) -> bytes:
         reduction: Any = special_reduction(obj)
         if reduction is None:
             self.ran_foreign_code = True
             reducer = cloudpickle.Pickler.dispatch_table.get(type(obj))
+            if is_bulky_array(obj) and is_copied_to_pickle(obj):
+                reducer = reduction_with_elements
             try:
                 reduction = reducer(obj) if reducer else obj.__reduce_ex__(5)
             except RecursionError:

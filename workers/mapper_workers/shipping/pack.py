@@ -1,11 +1,9 @@
 """Pickle a payload with the user's own code by value, so that no edit on disk can change what runs."""
 
 import contextlib
-import io
 import linecache
 import marshal
 import os
-import pickle
 import sys
 import threading
 import time
@@ -21,6 +19,7 @@ from .assignments import Script
 from .capture import InstalledModule, ModulePart, capture, ships_by_name, whole_module
 from .disk import follow_imports
 from .origins import OWN_PACKAGES, is_users_function, is_users_module
+from .parcel import Parcel
 from .reductions import special_reduction
 from .references import references_in
 from .shared_state import CONTAINERS, MAX_WATCHED, NUMBERS, Watched
@@ -38,7 +37,7 @@ _registry_lock = threading.RLock()
 
 
 class Shipment(NamedTuple):
-    chunks: tuple[bytes, ...]
+    chunks: Parcel
     """The contents of the file that `unpack` reads."""
     installed_modules: tuple[str, ...]
     users_packages: tuple[str, ...]
@@ -57,8 +56,8 @@ def pack(
 ) -> Shipment:
     """`holders` names values in the payload, for a warning if they change. `also_uses` names packages."""
     called_at_ns = time.time_ns()
-    body = io.BytesIO()
-    pickler = _Pickler(body)
+    parcel = Parcel()
+    pickler = _Pickler(parcel)
     with _registry_lock:
         pickler.dump(payload)
         pickler.watch(holders)
@@ -78,24 +77,25 @@ def pack(
         name for name in on_disk.installed if name in pickler.imported_names or name in sys.modules
     }
     users = {name.partition(".")[0] for name in (*pickler.users_modules, *on_disk.digests)} - {"__main__"}
-    chunks = pickle.dumps(notes), body.getvalue()
+    parcel.seal(notes)
     variables = tuple(name for name in os.environ if name in pickler.texts)
     left_behind = (*sorted(state.keys() - carried.keys()), *calls)
     names = tuple(sorted(installed)), tuple(sorted(users))
-    return Shipment(chunks, *names, classes, pickler.copies_generator, variables, left_behind)
+    return Shipment(parcel, *names, classes, pickler.copies_generator, variables, left_behind)
 
 
 def _can_be_pickled(value: object) -> bool:
     try:
-        _Pickler(io.BytesIO()).dump(value)
+        _Pickler(Parcel()).dump(value)
     except Exception:
         return False
     return True
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, protocol=5)
+    def __init__(self, parcel: Parcel) -> None:
+        super().__init__(parcel, protocol=5, buffer_callback=parcel.stays_in_pickle)
+        self._parcel = parcel
         self.installed: set[str] = set()
         self.users_modules: set[str] = set()
         self.imported_names: set[str] = set()
@@ -124,7 +124,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return stored.module_attribute, (package, obj.__name__)
         if isinstance(obj, type):
             return self._reduce_class(obj)
-        if reduction := special_reduction(obj):
+        if reduction := special_reduction(obj) or self._parcel.reduction_of(obj):
             return reduction
         if isinstance(obj, FunctionType):
             return self._reduce_function(obj)
