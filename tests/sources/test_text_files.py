@@ -12,7 +12,7 @@ import zipfile
 
 import pyarrow as pa
 import pytest
-from helpers import listing, write_arrow
+from helpers import listing, slow, write_arrow
 
 import mapper
 from mapper.fs.paths import stamp_of
@@ -131,6 +131,8 @@ def test_a_file_as_people_save_it_gives_the_same_rows(load, name):
                 ["12e4567", "1"],
                 ["1,2", "3"],
                 ["true", "1"],
+                ["1", "1 2"],
+                ["1", "1e999"],
                 ["NA", "None"],
             )
         ),
@@ -160,6 +162,7 @@ def test_types_are_judged_from_the_whole_file_and_from_all_the_files(load, tmp_p
             'a\tb\n"Hi" she said\t1\n"open\t2\n',
             [{"a": '"Hi" she said', "b": 1}, {"a": '"open', "b": 2}],
         ),
+        ("lines.csv", 'a,b\n1,"2\n3"\n', [{"a": 1, "b": "2\n3"}]),
         ("index.csv", ",a\n0,x\n", [{"Unnamed: 0": 0, "a": "x"}]),
         ("years.csv", "name,2020,2021\nx,1,2\n", [{"name": "x", "2020": 1, "2021": 2}]),
         ("spaced.csv", 'a, b\n1, "x, y"\n', [{"a": 1, "b": "x, y"}]),
@@ -420,6 +423,90 @@ def test_any_cells_come_back_as_written_wherever_the_blocks_end(load, monkeypatc
     schema = dict.fromkeys("abc", pa.string())
     data = load("t.csv", text.getvalue(), delimiter=",", encoding="utf-8", schema=schema)
     assert [list(row.values()) for row in data] == rows
+
+
+def outcome_of(load, name, content):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            table = load(name, content).to_arrow()
+            found = f"{table.schema} {table.to_pylist()}"
+        except mapper.InputError as error:
+            found = str(error).partition(", at '")[0]  # How much it quotes depends on where the buffer ends.
+    return f"{found} {[str(one.message) for one in caught]}".replace(name, "")
+
+
+ODD_VALUES = r"""
+    null true 7 -7 -0 -0.0 1.0 1e3 1e999 1e-999 01 1. NaN -NaN Inf -Infinity 9007199254740993 9223372036854775808
+    -9223372036854775809 "5" "2024-01-02" "\udc00" "\ud800" "\ud83d\ude00" "\u0000" "\x"
+    [] [null] [null,1] [[]] [0.5] {} {"k":null} {"k":1,"k":2} {"k":null,"k":2} {"z":1} [{"k":0.5},null]
+"""
+ODD_LINES = '| |null|7|[{}]|{}|{} {}|{\n}|\ufeff{}|{}\0{}|{},|{"new":1}|{"i":null,"i":1}'
+
+
+def random_json_lines(pick):
+    usual = {
+        "i": ["1", "-3", "null", str(2**60)][: pick.randint(1, 4)],
+        "f": ["0.1", "2", "-0.0", repr(pick.random() * 10 ** pick.randint(-320, 15)), "null"],
+        "t": ['"é\\n"', '"2024-01-02"', '""', "null"],
+        "n": ["null"],
+        "e": ["[]", "[null]", "null"],
+        "l": ["[1,2]", "[null,-1]", "[]", "null"],
+        "s": ['{"k":1}', "{}", "null"],
+        "ls": ['[{"k":1},null,{}]', "[]", "null"],
+        "b": ["true", "null"],
+    }
+    keys = pick.sample(list(usual), pick.randint(0, 4))
+    rows = [{key: pick.choice(usual[key]) for key in keys if pick.random() < 0.9} for _ in range(40)]
+    if keys and pick.random() < 0.75:
+        pick.choice(rows[20:])[pick.choice(keys)] = pick.choice(ODD_VALUES.split())
+    lines = ["{" + ",".join(f'"{key}":{value}' for key, value in row.items()) + "}" for row in rows]
+    lines.insert(pick.randint(20, 40), pick.choice(ODD_LINES.split("|")) if pick.random() < 0.25 else "")
+    return pick.choice(["\n", "\r\n"]).join(lines)
+
+
+@pytest.mark.parametrize("seeds", [range(60), slow(range(60, 1000))], ids=str)
+def test_json_lines_are_the_same_whether_arrow_or_python_reads_them(load, monkeypatch, seeds):
+    read_lines, taken = json_reader.read_lines, []
+
+    def counted(*arguments):
+        taken.append(read_lines(*arguments))
+        return taken[-1]
+
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(json_reader, "CHUNK_CHARS", 100)
+    monkeypatch.setattr(json_reader, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(json_reader, "CHUNK_ROWS", 8)
+    for seed in seeds:
+        content = random_json_lines(random.Random(seed))
+        monkeypatch.setattr(json_reader, "read_lines", counted)
+        quick = outcome_of(load, f"quick-{seed}.jsonl", content)
+        monkeypatch.setattr(json_reader, "read_lines", lambda *_: None)
+        assert quick == outcome_of(load, f"plain-{seed}.jsonl", content), seed
+    assert sum(map(bool, taken)) > len(taken) / 2
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_counting_quotes_finds_the_records_that_the_grammar_does(tmp_path, monkeypatch, delimiter):
+    def records():
+        found = []
+        try:
+            for block in csv_records.Dialect(delimiter).records(text_file.TextFile(str(path), "utf-8"), 9):
+                found += block.pairs()
+        except csv_records.BadQuoting as error:
+            found.append(error.line)
+        return found
+
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 9)
+    path, pick = tmp_path / "t.csv", random.Random(0)
+    for _ in range(300):
+        path.write_bytes(
+            "".join(pick.choices([*'é"\n\r', delimiter, f'{delimiter}"a\n""b"\n'], k=12)).encode()
+        )
+        counted = records()
+        with monkeypatch.context() as patch:
+            patch.setattr(csv_records.Dialect, "_outside_quotes", lambda *_: None)
+            assert counted == records(), path.read_bytes()
 
 
 def test_what_the_first_release_misread_is_not_served_from_its_cache(tmp_path):

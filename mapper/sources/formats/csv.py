@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...values.buffers import make_batch
 from ...values.casts import Inexact
 from ...values.features import has_feature
 from ...values.metadata import tagged_fields
 from ..options import FileOptions
+from ..text.cells import empty_as_null
 from ..text.csv_heading import find_heading, stated_heading
 from ..text.csv_records import BadQuoting, Dialect
 from ..text.csv_rows import CsvRows
@@ -49,22 +49,20 @@ class CsvReader:
 
     def _draft(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         *columns, lines = rows.columns
-        columns = [pc.if_else(pc.equal(cells, ""), None, cells) for cells in columns]
+        columns = list(map(empty_as_null, columns))
         for judge, cells in zip(self._judges, columns, strict=True):
             judge.see(cells, lines)
         return pa.record_batch([*columns, lines], schema=rows.schema)
 
     def schema(self) -> pa.Schema:
         self._kept: list[int] = []
-        fields = []
+        fields, declared = [], {field.name: field for field in self._declared}
         for index, (name, judge) in enumerate(zip(self._names, self._judges, strict=True)):
             if not name and not judge.has_text and self._guesses:
                 continue  # A spreadsheet's empty column.
             name = name or f"Unnamed: {index}"
             self._kept.append(index)
-            fields.append(
-                self._declared.field(name) if name in self._declared.names else self._judged(name, judge)
-            )
+            fields.append(declared[name] if name in declared else self._judged(name, judge))
         return pa.schema(fields)
 
     def _judged(self, name: str, judge: ColumnJudge) -> pa.Field:

@@ -17,11 +17,13 @@ from ...values.metadata import features_of
 from ...values.resolve import Conflict, TooWide
 from ...values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
 from ..options import FileOptions
-from ..text.file import StartOver, TextFile
+from ..text.file import StartOver, TextFile, count_newlines
+from ..text.json_lines import is_plain, leaves_of, read_lines
 from ..text.mixed_kinds import Kinds, keep_as_json, warning_about
 
 CHUNK_CHARS = 1 << 20
 CHUNK_ROWS = 4096
+CHUNK_CELLS = 1 << 21
 _SPACE = re.compile("[ \t\r\n\ufeff\x1a\x1e]*")
 _HUGE_EXPONENT = re.compile(r"[eE]\+?[0-9]{3}")
 _LOOKAHEAD_CHARS = 16
@@ -54,14 +56,30 @@ class _Scanner:
         self._file, self._pieces = file, file.pieces()
         self._buffer, self._position = "", 0
         self._is_drained = False
-        self._decoder = _DECODER
+        self._decoder: json.JSONDecoder | None = None
         self.line = 1
+        self.is_in_array = False
 
     def _read_more(self) -> None:
         rest = self._buffer[self._position :]
-        more = self._file.read_on(self._pieces, rest, CHUNK_CHARS, self.line)
+        more = self._file.read_on(self._pieces, rest, CHUNK_CHARS, self.line).decode()
         self._buffer, self._position, self._is_drained = rest + more, 0, not more
-        self._decoder = _CAREFUL_DECODER if _HUGE_EXPONENT.search(self._buffer) else _DECODER
+        self._decoder = None
+
+    def lines_ahead(self, most: int) -> tuple[bytes, int, int]:
+        """The whole ones that are at hand, outside an array, with their number and length. Not consumed."""
+        if self.is_in_array or not self.next_char():
+            return b"", 0, 0
+        if not self._is_drained and self._buffer.find("\n", self._position) < 0:
+            self._read_more()
+        text = self._buffer[self._position : self._buffer.rfind("\n") + 1]
+        if (count := count_newlines(data := text.encode())) <= most:
+            return data, count, len(text)
+        text = text.removesuffix(text.split("\n", most)[-1])
+        return text.encode(), most, len(text)
+
+    def skip(self, lines: int, length: int) -> None:
+        self.line, self._position = self.line + lines, self._position + length
 
     def skip_to(self, position: int) -> None:
         self.line += self._buffer.count("\n", self._position, position)
@@ -83,6 +101,8 @@ class _Scanner:
     def record(self) -> _Record:
         self.next_char()
         while True:
+            if self._decoder is None:
+                self._decoder = _CAREFUL_DECODER if _HUGE_EXPONENT.search(self._buffer) else _DECODER
             try:
                 value, end = self._decoder.raw_decode(self._buffer, self._position)
                 break
@@ -118,14 +138,15 @@ class JsonReader:
         self._has_looked_for_more = False
         self._is_lines = text_format == "jsonl"
 
-    def _records(self) -> Iterator[_Record]:
-        scanner = _Scanner(self._file)
+    def _records(self, scanner: _Scanner) -> Iterator[_Record]:
         if not self._is_lines and not scanner.next_char():
             raise self._file.error(1, "it is empty. Write it again, or leave it out.")
         is_first = True
         while scanner.next_char():
             if scanner.accept("["):
+                scanner.is_in_array = True
                 yield from self._items(scanner)
+                scanner.is_in_array = False
             else:
                 record = scanner.record()
                 is_whole_file = is_first and not self._is_lines and not scanner.next_char()
@@ -174,8 +195,8 @@ class JsonReader:
             self._file.warn(warning_about(undeclared))
         lines: list[int] = []
         rows: list[dict[str, Any]] = []
-        held = 0
-        for line, length, value in self._records():
+        held, scanner, self._doubted_until = 0, _Scanner(self._file), 0
+        for line, length, value in self._records(scanner):
             if not isinstance(value, dict):
                 raise self._file.error(
                     line, f'a record must be an object such as {{"text": ...}}, not {value!r:.40}.'
@@ -183,10 +204,31 @@ class JsonReader:
             lines.append(line)
             rows.append(value)
             if (held := held + length) >= CHUNK_CHARS or len(rows) >= CHUNK_ROWS:
-                yield from self._convert(lines, rows)
+                yield from (batches := self._convert(lines, rows))
                 lines, rows, held = [], [], 0
+                yield from self._more_like(batches[-1].schema, scanner)
         if rows:
             yield from self._convert(lines, rows)
+
+    def _more_like(self, schema: pa.Schema, scanner: _Scanner) -> Iterator[pa.RecordBatch]:
+        """The lines that follow, for as long as Arrow can read them."""
+        if (
+            len(self._declared)
+            or self._json_paths
+            or scanner.line < self._doubted_until
+            or not is_plain(schema)
+        ):
+            return
+        # A short line still takes room in every column.
+        most = max(CHUNK_CELLS // max(sum(1 for _ in leaves_of(pa.struct(schema))), 1), CHUNK_ROWS)
+        while True:
+            data, count, length = scanner.lines_ahead(most)
+            if not count or (found := read_lines(data, scanner.line, schema)) is None:
+                self._doubted_until = scanner.line + count
+                return
+            self._builder.facts = self._builder.facts.merge(found[1])
+            scanner.skip(count, length)
+            yield found[0]
 
     def _convert(self, lines: list[int], rows: list[dict[str, Any]]) -> list[pa.RecordBatch]:
         keep_as_json(rows, self._json_paths)
@@ -210,7 +252,7 @@ class JsonReader:
         if not self._has_looked_for_more:
             self._has_looked_for_more, kinds = True, Kinds()
             with contextlib.suppress(RecursionError):
-                for _, _, value in self._records():
+                for _, _, value in self._records(_Scanner(self._file)):
                     kinds.see_value(value if isinstance(value, dict) else None)
                 if found := set(kinds.mixed(pa.struct(self._declared))) - self._json_paths:
                     self._json_paths |= found

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ...errors import InputError
 from .csv_records import BadQuoting, Dialect
 from .file import TextFile
@@ -41,23 +43,25 @@ class _Sampled:
 
     @cached_property
     def cells(self) -> list[str]:
-        return [column[0].as_py() for column in self.dialect.parse([self.text], self.width)[0]]
+        return [column[0].as_py() for column in self.dialect.parse(_array([self.text]), self.width)[0]]
+
+
+def _array(texts: list[str]) -> pa.Array:
+    return pa.array(texts, pa.large_string())
 
 
 def _sample(file: TextFile, dialect: Dialect) -> list[_Sampled]:
     mark, space = re.escape(dialect.delimiter), " " * dialect.skips_spaces
     empty_quotes = rf'|(?<![^{space}{mark}])"\s*"(?!")' * dialect.has_quotes
     blank = re.compile(rf"(?:[\s{mark}]+(?![\s{mark}]){empty_quotes})*")
-    records = (
-        record for block in dialect.records(file, SAMPLE_BLOCK_CHARS) for record in zip(*block, strict=True)
-    )
+    records = (record for block in dialect.records(file, SAMPLE_BLOCK_CHARS) for record in block.pairs())
     found, size = [], 0
     with contextlib.suppress(BadQuoting):
         for line, text in records:
             found += [(line, text)] if not blank.fullmatch(text) else []
             if len(found) == SAMPLE_ROWS or (size := size + len(text)) >= SAMPLE_CHARS:
                 break
-    widths = dialect.parse([text for _, text in found], 1)[1]
+    widths = dialect.parse(_array([text for _, text in found]), 1)[1]
     return [_Sampled(dialect, line, text, widths.get(index, 1)) for index, (line, text) in enumerate(found)]
 
 
@@ -70,13 +74,13 @@ def _usual_width(sample: list[_Sampled]) -> tuple[int, int]:
 def stated_heading(file: TextFile, dialect: Dialect) -> Heading:
     """For `delimiter=`: the first line is the header, as it is spelt."""
     for lines, texts in dialect.records(file, SAMPLE_BLOCK_CHARS):
-        header = _Sampled(dialect, lines[0], texts[0], dialect.parse(texts[:1], 1)[1].get(0, 1))
+        header = _Sampled(dialect, int(lines[0]), texts[0].as_py(), dialect.parse(texts[:1], 1)[1].get(0, 1))
         return _checked(file, Heading(dialect, header.cells, header.line))
     raise _empty(file)
 
 
 def find_heading(file: TextFile, usual: Dialect, declared_names: list[str]) -> Heading:
-    announced = ANNOUNCEMENT.fullmatch(re.split("[\r\n]", next(file.pieces()), maxsplit=1)[0])
+    announced = ANNOUNCEMENT.fullmatch(re.split("[\r\n]", next(file.pieces()).decode(), maxsplit=1)[0])
     candidates = [announced[1]] if announced else sorted(DELIMITERS, key=lambda one: one != usual.delimiter)
     dialect, sample = _find_dialect(file, candidates, usual)
     if sample and sample[0].text.lstrip('"').lower().startswith("sep="):

@@ -4,17 +4,20 @@
 numbers, fails on a record longer than its block, and reads a quote that is never closed without a word.
 """
 
-import itertools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
+from numpy.typing import NDArray
 
+from ...values.buffers import from_bytes, from_numbers
+from .cells import bytes_of
 from .file import TextFile
 
 BLOCK_CHARS = 2 << 20
@@ -22,6 +25,26 @@ _ENDING = r"(?:\r?\n|\r(?!\n|\0\Z))"
 """A return at the end of a block, where a NUL is put as a mark, may be the first half of one."""
 _MANY = "*+" if sys.version_info >= (3, 11, 5) else "*"
 """Never gives back what it took, where `re` can do that: it then needs no memory for each repeat."""
+_QUOTE, _RETURN, _NEWLINE = b'"\r\n'
+_BREAKS = _RETURN, _NEWLINE
+
+Integers = NDArray[np.int64]
+
+
+class Records(NamedTuple):
+    lines: Integers
+    """At which each starts."""
+    texts: pa.Array
+    """With their endings."""
+
+    def take(self, indices: Integers) -> "Records":
+        return Records(self.lines[indices], self.texts.take(from_numbers(indices)))
+
+    def part(self, start: int, stop: int | None = None) -> "Records":
+        return Records(self.lines[start:stop], self.texts[start:stop])
+
+    def pairs(self) -> Iterator[tuple[int, str]]:
+        return zip(self.lines.tolist(), self.texts.to_pylist(), strict=True)
 
 
 class BadQuoting(Exception):
@@ -47,46 +70,66 @@ class Dialect:
             opened,
         )
 
-    def records(self, file: TextFile, block_chars: int = 0) -> Iterator[tuple[list[int], list[str]]]:
-        """Blocks of records: the line at which each starts, and its text with its ending. Empty lines are none."""
+    def records(self, file: TextFile, block_chars: int = 0) -> Iterator[Records]:
+        """A block at a time. Empty lines are none."""
         mark, cell, opened = self._cell()
-        record = re.compile(rf'[^"\r\n]{_MANY}{_ENDING}|(?:{cell}{mark}){_MANY}{cell}{_ENDING}|(?s:.+)')
         unfinished = re.compile(rf"(?:{cell}{mark}){_MANY}(?:{opened}|{cell}\r?)")
-        pieces, rest, line, more = file.pieces(), "", 1, " "
+        pieces, rest, line, more = file.pieces(), "", 1, b" "
         while more:
             more = file.read_on(pieces, rest, block_chars or BLOCK_CHARS, line)
             # The last line may lack its ending, or be the mark with which DOS ends a file.
-            text = rest + more if more else "" if rest in ("", "\x1a") else rest + "\n"
-            # The mark after the text makes sure that the last match is what is left over.
-            *texts, rest = record.findall(text + "\0")
-            rest, starts = rest[:-1], _starts(line, texts, text)
-            line = starts.pop()
-            is_filled = [one[0] not in "\r\n" for one in texts]
-            if any(is_filled):
-                yield list(itertools.compress(starts, is_filled)), list(itertools.compress(texts, is_filled))
+            data = b"" if not more and rest in ("", "\x1a") else rest.encode() + (more or b"\n")
+            breaks = _line_ends(data)
+            if (ending := self._outside_quotes(data, breaks)) is None:
+                ending = self._matched(data.decode(), breaks)
+            lines, ends = line + np.append(0, ending + 1), np.append(0, breaks[ending])
+            line, rest = int(lines[-1]), data[ends[-1] :].decode()
+            records = Records(lines[:-1], from_bytes(pa.large_string(), np.diff(ends), data))
+            if (is_empty := np.isin(np.frombuffer(data, np.uint8)[ends[:-1]], _BREAKS)).any():
+                records = records.take(np.flatnonzero(~is_empty))
+            if len(records.lines):
+                yield records
             if rest and not (more and unfinished.fullmatch(rest)):
                 raise BadQuoting(line)
 
-    def parse(self, texts: Sequence[str], width: int) -> tuple[list[pa.Array], dict[int, int]]:
+    def _outside_quotes(self, data: bytes, breaks: Integers) -> Integers | None:
+        """Which of the lines end a record. None unless every quote opens a cell, closes one, or is doubled."""
+        if not self.has_quotes or b'"' not in data:
+            return np.arange(len(breaks))
+        if self.skips_spaces or not self.delimiter.isascii():
+            return None
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == _QUOTE)
+        # At either end of the block, a quote is its own neighbour.
+        neighbours = codes.take(np.append(quotes[::2] - 1, quotes[1::2] + 1), mode="clip")
+        if neighbours.tobytes().translate(None, f'"\r\n{self.delimiter}'.encode()):
+            return None
+        return np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
+
+    def _matched(self, text: str, breaks: Integers) -> Integers:
+        """The same, wherever the quotes stand, and up to the first record that is not whole."""
+        mark, cell, _ = self._cell()
+        record = re.compile(rf'[^"\r\n]{_MANY}{_ENDING}|(?:{cell}{mark}){_MANY}{cell}{_ENDING}|(?s:.+)')
+        # The mark after the text makes sure that the last match is what is left over.
+        sizes = [len(one.encode()) for one in record.findall(text + "\0")[:-1]]
+        return np.searchsorted(breaks, np.cumsum(sizes, dtype=np.int64))
+
+    def parse(self, texts: pa.Array, width: int) -> tuple[list[pa.Array], dict[int, int]]:
         """The columns of the records that have `width` cells, and the widths of the others by their places."""
-        if self.skips_spaces:
-            mark, cell, _ = self._cell()
-            padded = re.compile(rf" *({cell}(?:{mark}|[\r\n]+))")
-            texts = [padded.sub(r"\1", text).rstrip("\r\n") + "\n" for text in texts]
-        text, others = "".join(texts), {}
+        # After an empty line, since Arrow would drop a byte-order mark that starts the first cell.
+        data, others = b"".join([b"\n", self._unpadded(texts) if self.skips_spaces else bytes_of(texts)]), {}
         # Arrow takes only an ASCII delimiter, and on x86 its older versions lose their place after a NUL.
-        unused = (char for char in map(chr, range(14, 32)) if char not in text and char != self.delimiter)
-        awkward = ["\0"] * ("\0" in text) + [self.delimiter] * (not self.delimiter.isascii())
+        unused = (chr(code) for code in range(14, 32) if code not in data and chr(code) != self.delimiter)
+        awkward = ["\0"] * (0 in data) + [self.delimiter] * (not self.delimiter.isascii())
         stand_ins = dict(zip(awkward, unused, strict=False))
         for char, stand_in in stand_ins.items():
-            text = text.replace(char, stand_in)
+            data = data.replace(char.encode(), stand_in.encode())
 
         def note(row: Any) -> str:
             others[row.number - 2] = row.actual_columns
             return "skip"
 
-        # After an empty line, since Arrow would drop a byte-order mark that starts the first cell.
-        data, names = b"\n" + text.encode(), list(map(str, range(width)))
+        names = list(map(str, range(width)))
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
@@ -99,15 +142,23 @@ class Dialect:
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
-        columns = [column.combine_chunks()[1:] for column in table.columns]
+        columns = [
+            (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())[1:]
+            for column in table.columns
+        ]
         for char, stand_in in stand_ins.items():
             columns = [pc.replace_substring(column, stand_in, char) for column in columns]
         return columns, others
 
+    def _unpadded(self, texts: pa.Array) -> bytes:
+        mark, cell, _ = self._cell()
+        padded = re.compile(rf" *({cell}(?:{mark}|[\r\n]+))")
+        return "".join(padded.sub(r"\1", text).rstrip("\r\n") + "\n" for text in texts.to_pylist()).encode()
 
-def _starts(line: int, records: list[str], text: str) -> list[int]:
-    """The line of each record, and of what follows the last."""
-    if '"' not in text:
-        return list(range(line, line + len(records) + 1))
-    heights = (one.count("\n") + one.count("\r") - one.count("\r\n") for one in records)
-    return list(itertools.accumulate(heights, initial=line))
+
+def _line_ends(data: bytes) -> Integers:
+    codes = np.frombuffer(data, np.uint8)
+    is_end = codes == _NEWLINE
+    if _RETURN in data:
+        is_end[:-1] |= (codes[:-1] == _RETURN) & ~is_end[1:]
+    return np.flatnonzero(is_end) + 1

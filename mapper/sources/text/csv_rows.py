@@ -1,6 +1,5 @@
 """The rows under a CSV file's header. No line is left out, joined or split without a warning."""
 
-import bisect
 import re
 from collections.abc import Iterator
 
@@ -10,8 +9,9 @@ import pyarrow.compute as pc
 
 from ...errors import InputError
 from ...values.buffers import Mask, from_numbers, numbers_of
+from .cells import bytes_of, is_filled, outer_bytes
 from .csv_heading import ANNOUNCEMENT, Heading
-from .csv_records import BadQuoting
+from .csv_records import BadQuoting, Integers, Records
 from .file import TextFile
 
 MAX_SURPLUS_CELLS = 1 << 14
@@ -34,21 +34,19 @@ class CsvRows:
         """Every cell as text, and in a last column each row's line."""
         heading, warn = self._heading, self._file.warn
         top = "the header was" if heading.has_header else "the rows were"
-        for lines, texts in self._dialect.records(self._file):
+        for records in self._dialect.records(self._file):
             if self._ends_in_returns is None:
-                self._ends_in_returns = texts[0][-1] == "\r"
-            first = bisect.bisect_left(lines, heading.line + heading.has_header)
+                self._ends_in_returns = records.texts[0].as_py()[-1] == "\r"
+            first = int(np.searchsorted(records.lines, heading.line + heading.has_header))
             above = (
-                line
-                for line, text in zip(lines, texts[:first], strict=False)
-                if not ANNOUNCEMENT.fullmatch(text)
+                line for line, text in records.part(0, first).pairs() if not ANNOUNCEMENT.fullmatch(text)
             )
             self._leave_out(
                 [line for line in above if line < heading.line], f"{top} found at line {heading.line}"
             )
-            if lines := lines[first:]:
-                self._see_breaks(lines, texts := texts[first:])
-                if (rows := self._rows(lines, texts)).num_rows:
+            if first < len(records.lines):
+                self._see_breaks(records := records.part(first))
+                if (rows := self._rows(records)).num_rows:
                     yield rows
         self._doubt_quotes()
         if self._joined_line:
@@ -67,17 +65,29 @@ class CsvRows:
             known, count = self._left_out.get(reason, ([], 0))
             self._left_out[reason] = (known + lines)[:MAX_LISTED_LINES], count + len(lines)
 
-    def _see_breaks(self, lines: list[int], texts: list[str]) -> None:
+    def _see_breaks(self, records: Records) -> None:
         """Look for rows that a stray character may have split or joined."""
         if not self._return_line and not self._ends_in_returns:
-            self._return_line = next((lines[at] for at, text in enumerate(texts) if text[-1] == "\r"), 0)
+            self._return_line = int(next(iter(records.lines[outer_bytes(records.texts)[1] == ord("\r")]), 0))
         if self._dialect.delimiter == "\t" and self._dialect.has_quotes:
-            for line, text in zip(lines, texts, strict=True):
+            for line, text in self._with_doubtful_quotes(records).pairs():
                 parts = re.findall(r"[^\r\n]+", text) if '"' in text else []
                 if any(part.count("\t") != len(self._names) - 1 for part in parts):
                     self._needs_quotes = True
                 elif len(parts) > 1:
                     self._joined_line = self._joined_line or line
+
+    def _with_doubtful_quotes(self, records: Records) -> Records:
+        """Leaves out those with no quote, and those of one line that has a row's number of tabs."""
+        codes = np.frombuffer(bytes_of(records.texts), np.uint8)
+        ends = np.cumsum(numbers_of(pc.binary_length(records.texts)))
+
+        def count(char: str) -> Integers:
+            return np.diff(np.searchsorted(np.flatnonzero(codes == ord(char)), ends), prepend=0)
+
+        is_doubtful = count("\t") != len(self._names) - 1
+        is_doubtful |= np.diff(records.lines, append=0) != 1
+        return records.take(np.flatnonzero(is_doubtful & (count('"') > 0)))
 
     def _doubt_quotes(self) -> None:
         if self._joined_line and self._may_be_raw and not self._needs_quotes and len(self._names) > 1:
@@ -87,39 +97,40 @@ class CsvRows:
             )
             raise BadQuoting(self._joined_line)
 
-    def _rows(self, lines: list[int], texts: list[str]) -> pa.RecordBatch:
+    def _rows(self, records: Records) -> pa.RecordBatch:
+        lines, texts = records
         columns, others = self._dialect.parse(texts, len(self._names))
         if not others:
             return self._fitted(columns, lines)
-        groups = [self._fitted(columns, [line for index, line in enumerate(lines) if index not in others])]
+        groups = [self._fitted(columns, np.delete(lines, list(others)))]
         by_width: dict[int, list[int]] = {}
         for index, width in others.items():
             by_width.setdefault(width, []).append(index)
         for width, indices in by_width.items():
             if width > len(self._names) + MAX_SURPLUS_CELLS:
-                raise self._ragged(lines[indices[0]], width)
-            columns, _ = self._dialect.parse([texts[index] for index in indices], width)
-            groups.append(self._fitted(columns, [lines[index] for index in indices]))
+                raise self._ragged(int(lines[indices[0]]), width)
+            alike = records.take(np.array(indices))
+            groups.append(self._fitted(self._dialect.parse(alike.texts, width)[0], alike.lines))
         return pa.concat_batches(groups).sort_by(str(len(self._names)))
 
-    def _fitted(self, columns: list[pa.Array], lines: list[int]) -> pa.RecordBatch:
+    def _fitted(self, columns: list[pa.Array], lines: Integers) -> pa.RecordBatch:
         """Rows of one width, as wide as the header."""
-        width, numbers = len(self._names), np.array(lines, np.int64)
+        width = len(self._names)
         # With one column, `""` is a row that has no value.
         leaves_out = self._guesses and width > 1
         is_kept = ~_rows_like(columns, [""] * len(columns)) if leaves_out else np.ones(len(lines), np.bool_)
-        self._leave_out(numbers[~is_kept].tolist(), "every cell is blank")
+        self._leave_out(lines[~is_kept].tolist(), "every cell is blank")
         is_misfit = is_kept & (len(columns) < self._named_width)
         if surplus := columns[width:]:
             is_misfit = ~_rows_like(surplus, [""] * len(surplus))
         if is_misfit.any():
-            raise self._ragged(lines[is_misfit.argmax()], len(columns))
+            raise self._ragged(int(lines[is_misfit.argmax()]), len(columns))
         columns = columns[:width] + [pa.repeat("", len(lines)) for _ in range(width - len(columns))]
         if leaves_out:
-            is_header = is_kept & _rows_like([pc.utf8_ltrim(columns[0], "\ufeff"), *columns[1:]], self._names)
-            self._leave_out(numbers[is_header].tolist(), "it repeats the header")
+            is_header = is_kept & _rows_like(columns, self._names, "\ufeff")
+            self._leave_out(lines[is_header].tolist(), "it repeats the header")
             is_kept &= ~is_header
-        batch = pa.record_batch([*columns, from_numbers(numbers)], names=list(map(str, range(width + 1))))
+        batch = pa.record_batch([*columns, from_numbers(lines)], names=list(map(str, range(width + 1))))
         return batch if is_kept.all() else batch.filter(from_numbers(is_kept))
 
     def _ragged(self, line: int, width: int) -> InputError:
@@ -135,10 +146,16 @@ class CsvRows:
         )
 
 
-def _rows_like(columns: list[pa.Array], cells: list[str]) -> Mask:
-    """Those that hold just these cells, white space aside."""
-    found = np.ones(len(columns[0]), np.bool_)
-    for column, cell in zip(columns, cells, strict=True):
-        if found.any():
-            found &= numbers_of(pc.equal(pc.utf8_trim_whitespace(column), cell))
+def _rows_like(columns: list[pa.Array], cells: list[str], mark: str = "") -> Mask:
+    """Those that hold just these cells, white space aside, and any such `mark` that starts the row."""
+    firsts, _ = outer_bytes(columns[0])
+    # Most start with a visible ASCII character, which is not trimmed, and is not the one wanted.
+    is_other = (firsts > ord(" ")) & (firsts < 128) & (firsts != (cells[0].encode() or b" ")[0])
+    found: Mask = ~(is_other & is_filled(columns[0]))
+    for index, (column, cell) in enumerate(zip(columns, cells, strict=True)):
+        if not found.any():
+            break
+        left = column.filter(from_numbers(found))
+        left = pc.utf8_ltrim(left, mark) if mark and not index else left
+        found[found.copy()] = numbers_of(pc.equal(pc.utf8_trim_whitespace(left), cell))
     return found

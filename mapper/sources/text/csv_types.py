@@ -1,10 +1,13 @@
 """Judge a CSV column's type from all its cells. What a number would not give back stays text."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...values.casts import Inexact, cast
 from ...values.resolve import MAX_EXACT_INT_IN_FLOAT
+from .cells import bytes_of, is_filled, outer_bytes
+from .file import count_newlines
 
 # No leading zero and no plus sign: `00123` and `+4930123` are codes.
 _WHOLE = r"-?(0|[1-9]\d*)"
@@ -18,13 +21,40 @@ _PATTERNS = {
     "comma": rf"({_WHOLE}|-?[1-9]\d{{0,2}}([. \x{{a0}}\x{{202f}}]\d{{3}})+)(,\d+)?{_EXPONENT}|{_SPECIAL}",
 }
 MAX_STRAY_CELLS = 10
+SAFE_DIGITS = 15
+"""A float holds any integer of so many."""
 _GAPS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", r"\N"])
 """Null among numbers. Among text they are text."""
 
 
 def _values(cells: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(trimmed, _GAPS), None, trimmed)
+    firsts, lasts = outer_bytes(cells)
+    # Then none is padded, and none is a gap.
+    is_bare = (firsts > ord(" ")) & (firsts < 128) & (lasts >= ord("0")) & (lasts <= ord("9"))
+    if np.count_nonzero(is_bare & is_filled(cells)) == len(cells) - cells.null_count:
+        return cells
+    is_gap = pc.is_in(trimmed := pc.utf8_trim_whitespace(cells), _GAPS)
+    return pc.if_else(is_gap, None, trimmed) if is_gap.true_count else trimmed
+
+
+def _as_lines(values: pa.Array) -> pa.Array:
+    """One text, since a pattern costs several times as much for each text as for each of a number's digits."""
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "\n")
+
+
+def _has(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(text, pattern).true_count)
+
+
+def _readings_of(text: pa.Array, count: int, readings: set[str]) -> set[str]:
+    """Those that fit all of `count` values."""
+
+    def fits(name: str) -> bool:
+        return _has(text, rf"^({_PATTERNS[name]})(\n({_PATTERNS[name]}))*$")
+
+    if count_newlines(bytes_of(text)) >= count:
+        return set()
+    return readings - {"bool"} if "int" in readings and fits("int") else set(filter(fits, readings - {"int"}))
 
 
 def _matches(values: pa.Array, pattern: str) -> pa.Array:
@@ -65,16 +95,21 @@ class ColumnJudge:
         if not len(values := all_values.drop_null()):
             return
         self._has_value = True
-        self._readings = {
-            name for name in self._readings if pc.all(_matches(values, _PATTERNS[name])).as_py()
-        }
+        text = _as_lines(values) if self._readings else None
+        self._readings = self._readings and _readings_of(text, len(values), self._readings)
         self._count_numbers(all_values, lines)
         if self._readings and self._readings <= {"grouped", "comma"}:
             self._has_both_marks |= pc.any(_matches(values, r".*(,.*\.|\..*,).*")).as_py()
+        if "int" in self._readings and pc.max(pc.binary_length(values)).as_py() <= SAFE_DIGITS:
+            if ord("-") in bytes_of(text).tobytes():
+                self._int_types = [
+                    type_ for type_ in self._int_types if type_ == pa.int64() or _fits(values, type_)
+                ]
+            return
         if "int" in self._readings:
             self._int_types = [type_ for type_ in self._int_types if _fits(values, type_)]
         for name in self._readings & {"point", "comma", "grouped"}:
-            if not _floats_hold(_normalised(values, name)):
+            if not _floats_hold(_normalised(text, name)):
                 self._readings.remove(name)
         if self.example is None and self._readings - {"grouped"} == {"point", "comma"}:
             index = pc.index(pc.match_substring(all_values, "."), True).as_py()
@@ -148,8 +183,11 @@ class ColumnJudge:
             raise Inexact from error
 
 
-def _floats_hold(values: pa.Array) -> bool:
+def _floats_hold(lines: pa.Array) -> bool:
     """Not a long id, and not a hexadecimal one such as `12e4567` that would overflow."""
+    if not _has(lines, r"(?m)^-?\d{16,}$|[eE][-+]?\d{3}"):
+        return True
+    values = pc.split_pattern(lines, "\n").values
     risky = values.filter(_matches(values, r"-?\d{16,}|.*[eE][-+]?\d{3,}")).to_pylist()
     return all(_float_holds(text) for text in risky)
 

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import charset_normalizer
 import filetype
+import numpy as np
 import pyarrow as pa
 
 from ...errors import InputError
@@ -73,6 +74,11 @@ def _encoding_of(blocks: Iterator[bytes]) -> str:
     return max(fitting, key=lambda one: "utf_8" in one.could_be_from_charset).encoding if fitting else "utf-8"
 
 
+def count_newlines(data: bytes | memoryview) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
 class StartOver(Exception):
     """A reader has learnt something that changes how it reads the file from the top."""
 
@@ -108,8 +114,8 @@ class TextFile:
         except (OSError, *_DAMAGE) as error:
             raise unreadable_input(self.path, error) from error
 
-    def pieces(self) -> Iterator[str]:
-        """The text, with its line endings as they are."""
+    def pieces(self) -> Iterator[bytes]:
+        """The text as whole characters of UTF-8, with its line endings as they are."""
         decoder, line = codecs.getincrementaldecoder(self._encoding)(), 1
         for number, block in enumerate(itertools.chain(self._blocks(), [b""])):
             try:
@@ -118,20 +124,24 @@ class TextFile:
                     raise UnicodeDecodeError(
                         "cp1252", block, *odd.span(), "this is UTF-8, and other lines are not"
                     )
-                text = decoder.decode(block, final=not block)
+                begun, text = decoder.getstate()[0], decoder.decode(block, final=not block)
+                if self._encoding == "utf-8":
+                    data = (begun + block).removesuffix(decoder.getstate()[0])
+                else:
+                    data = text.encode()
             except UnicodeError as error:
                 line += getattr(error, "object", b"").count(b"\n", 0, getattr(error, "start", 0))
                 cause = f"it is not {getattr(error, 'encoding', self._encoding).upper()} ({error})"
                 raise self.error(
                     line, f"{cause}. Name its encoding with encoding=, such as 'cp1251'."
                 ) from None
-            if (hole := text.find("\0" * 8)) >= 0:
-                raise self.error(line + text.count("\n", 0, hole), "it is not text, or is damaged.")
-            line += text.count("\n")
-            yield text if number else text.removeprefix("\ufeff")
+            if 0 in data and (hole := data.find(bytes(8))) >= 0:
+                raise self.error(line + data.count(b"\n", 0, hole), "it is not text, or is damaged.")
+            line += count_newlines(data)
+            yield data if number else data.removeprefix(codecs.BOM_UTF8)
 
-    def read_on(self, pieces: Iterator[str], rest: str, count: int, line: int) -> str:
-        """At least `count` more characters, or what is left, after `rest`: the start of the record at `line`."""
+    def read_on(self, pieces: Iterator[bytes], rest: str, count: int, line: int) -> bytes:
+        """At least `count` more bytes, or what is left, after `rest`: the start of the record at `line`."""
         if len(rest) > MAX_RECORD_CHARS:
             cause = f"a record is longer than the limit of {MAX_RECORD_CHARS:,} characters"
             raise self.error(line, f"{cause}. Look for an unclosed quote.")
@@ -141,4 +151,4 @@ class TextFile:
             more.append(piece)
             if (wanted := wanted - len(piece)) <= 0:
                 break
-        return "".join(more)
+        return b"".join(more)
