@@ -12,6 +12,7 @@ from typing import IO, Any
 import pyarrow as pa
 import xxhash
 
+from ..errors import InputError
 from ..fs.errors import writing_to
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of, stamp_of
@@ -23,6 +24,11 @@ from .formats.arrow import inspect_stream, write_stream
 from .fragments import FragmentSource
 from .source import BatchSource, Source
 
+_CHANGED = (
+    "the data in memory changed after the call began: a table may share memory with an array or a DataFrame. "
+    "Leave that as it is until the job is done, or pass a copy."
+)
+
 
 @stored
 class MemorySource(BatchSource):
@@ -32,6 +38,7 @@ class MemorySource(BatchSource):
         self._batches = table.to_batches()
         self._starts = [0, *itertools.accumulate(batch.num_rows for batch in self._batches)]
         self.size = sum(map(size_of, self._batches))
+        self._latest_digest: str | None = None
 
     def locate(self, row: int, wanted_rows: int = 1) -> tuple[pa.RecordBatch, int]:
         index = bisect.bisect_right(self._starts, row) - 1
@@ -48,15 +55,19 @@ class MemorySource(BatchSource):
 
     def describe(self) -> dict[str, Any]:
         # Hashed every time: the table may share memory with an array that its owner has changed.
-        return {"kind": "memory", "digest": _digest_of_stream(self.schema, self._batches)}
+        digest = self._latest_digest = _digest_of_stream(self.schema, self._batches)
+        return {"kind": "memory", "digest": digest}
 
     def on_disk(self, folder: AnyPath) -> Source:
-        path = folder / f"{self.describe()['digest']}.arrows"
+        """The rows as they were last described. They are hashed as they are written, to be sure of that."""
+        digest = self._latest_digest or self.describe()["digest"]
+        path = folder / f"{digest}.arrows"
         folder.mkdir(exist_ok=True)
         # Never synced, since it is always checked before it is relied on.
         if not is_intact(path):
             with fs_of(path).replacing(path, durable=False) as file:
-                write_stream(file, self.schema, self._batches)
+                if _digest_of_stream(self.schema, self._batches, file) != digest:
+                    raise InputError(_CHANGED)
         return open_spilled(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,6 +85,19 @@ def _from_stream(data: pa.Buffer) -> MemorySource:
 def open_spilled(path: AnyPath) -> Source:
     schema, fragment = inspect_stream(stamp_of(path))
     return FragmentSource(schema, [fragment], {"kind": "memory", "digest": _digest_in(path)})
+
+
+def check_spilled(source: Source, description: dict[str, Any]) -> None:
+    """A later call may have described the same table again, after a change, and so decided what was written."""
+    if (digests := _digests_in(description)) and digests != _digests_in(source.describe()):
+        raise InputError(_CHANGED)
+
+
+def _digests_in(description: Any) -> list[str]:
+    if isinstance(description, list):
+        return [digest for part in description for digest in _digests_in(part)]
+    is_memory = description["kind"] == "memory"
+    return [description["digest"]] if is_memory else _digests_in(description.get("of", []))
 
 
 def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> Source:
@@ -113,9 +137,9 @@ def _digest_of_stream(
     hasher = xxhash.xxh3_128()
 
     def write(data: Any) -> None:
-        hasher.update(data)
         if copy is not None:
             copy.write(data)
+        hasher.update(data)  # Afterwards, so that a change during the write shows.
 
     write_stream(types.SimpleNamespace(write=write, closed=False), schema, batches)
     return hasher.hexdigest()
