@@ -4,9 +4,11 @@ import bisect
 import contextlib
 import functools
 import itertools
+import operator
+import sys
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from mapper_workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION
@@ -15,27 +17,14 @@ from ..sources.source import Source
 from ..values.columns import KEEP, ArrowColumn, OutputColumn, PassedColumn, PythonColumn, arrow_column
 from ..values.copies import SMALL_ATOMS, snapshot
 from ..values.encode import keys_in_order
-from ..values.facts import INPUT, Facts
+from ..values.facts import INPUT
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
 from .calling import bind, wrong_return
 from .chunks import Chunk, Chunks
 from .retrying import Outcome, retried
-from .row import DELETED, Row, become, new_row, updates_of
+from .row import DELETED, SOLE_HOLDER, Row, become, new_row, updates_of
 from .segment import OpenSegment, RowFailed, is_rows_fault
-
-HELD_BYTES = 4 << 20
-STEP_SECONDS = 0.05
-
-
-@dataclass
-class Step:
-    """The results of calls on consecutive rows of a chunk, from index `begin`."""
-
-    begin: int
-    results: list[Any] = field(default_factory=list)
-    returned_none: set[int] = field(default_factory=set)
-    streamed: Facts | None = None
-    """Of what its one call has yielded and is already written."""
+from .step import HELD_BYTES, Answered, Step
 
 
 class RowRunner:
@@ -47,6 +36,9 @@ class RowRunner:
         self._takes_index = plan.needs_indices
         self._notebook = segment.notebook
         self._row_class = segment.notebook.seen.row_class()
+        # A row that is unchanged, and that nothing else holds, can stand for the next.
+        is_tracked = not (plan.is_async or segment.context.payload.passes_row_on)
+        self._most_holders = SOLE_HOLDER if is_tracked else 0
         self._fatal = {call.position: failure for call, failure in segment.terms.fatal_calls.items()}
 
     def run(self, source: Source) -> None:
@@ -115,154 +107,197 @@ class RowRunner:
 
     def _run_step(self, chunk: Chunk, begin: int, end: int) -> Outcome:
         """Calls and stores. The value is the index reached, and an error is that of the row there."""
-        step, raised = Step(begin), None
+        step = Step(chunk, begin)
         self._notebook.begin_calls()
+        while (raised := self._error_of_calls(step, end)) is not None and self._can_pass_over(step):
+            failed = step.failed[step.end] = RowFailed.by(raised, chunk.numbers[step.end])
+            if self._segment.skipped or len(step.failed) > 1:
+                failed.cause = None  # Only the first is reported, and each holds its call's frames.
+        reached = step.end
+        self._store(step)
+        return Outcome(reached, raised)
+
+    def _error_of_calls(self, step: Step, end: int) -> BaseException | None:
         try:
-            self._call_each(chunk, step, end)
+            self._call_each(step, end)
         except BaseException as error:
             if not is_rows_fault(error):
                 raise
-            raised = error
+            return error
         finally:
             self._segment.context.cell[POSITION] = BETWEEN_CALLS
-        self._store(chunk, step)
-        return Outcome(step.begin + len(step.results), raised)
+        return None
 
-    def _call_each(self, chunk: Chunk, step: Step, end: int) -> None:
+    def _can_pass_over(self, step: Step) -> bool:
+        """Whether the step may go on past a failed row. To end it costs as much as hundreds of cheap calls."""
+        allowed = self._segment.terms.max_skipped
+        return (
+            self._plan.on_error == "skip"
+            and not self._plan.retries
+            and (allowed is None or len(self._segment.skipped) + len(step.failed) < allowed)
+            and step.streamed is None
+            and time.monotonic() < step.deadline
+        )
+
+    def _call_each(self, step: Step, end: int) -> None:
         """Stops early to let the results so far be written: when they are large, or have waited long."""
-        call, takes_index = self._call, self._takes_index
+        call, takes_index, chunk = self._call, self._takes_index, step.chunk
         cell, columns, row_class = self._segment.context.cell, chunk.columns, self._row_class
-        append, clock, atoms = step.results.append, time.monotonic, SMALL_ATOMS
-        deadline, held_bytes = clock() + STEP_SECONDS, 0
-        for index, number in enumerate(chunk.numbers[step.begin : end], step.begin):
+        results, clock, atoms = step.results, time.monotonic, SMALL_ATOMS
+        holders, most_holders = sys.getrefcount, self._most_holders
+        deadline, row = step.deadline, new_row(row_class, columns, 0)
+        for row._index, number in enumerate(chunk.numbers[step.end : end], step.end):
             cell[POSITION] = number
-            row = row_class(columns)
-            row._index = index
-            row._changes = None
             returned = call(row, number) if takes_index else call(row)
             if type(returned) is dict and row._changes is None:
                 updates = returned.copy()
+                if holders(row) > most_holders:
+                    row = new_row(row_class, columns, 0)
             else:
-                updates = self._unusual_updates(row, returned, chunk, step)
+                updates = self._unusual_updates(row, returned, step)
+                row = new_row(row_class, columns, 0)
+            del returned  # Or its arrays would look shared, and be copied.
             for key in updates:  # Quicker than `items` for the usual few keys.
-                if type(value := updates[key]) not in atoms:
-                    updates[key], size = (value, len(value)) if type(value) is str else copy_of(key, value)
-                    held_bytes += size
-            append(updates)
-            if held_bytes > HELD_BYTES or clock() > deadline:
+                if (kind := type(updates[key])) not in atoms:
+                    step.held_bytes += len(updates[key]) if kind is str else hold(updates, key, key)
+                    if step.held_bytes > HELD_BYTES:
+                        deadline = 0.0
+            results.append(updates)
+            if clock() > deadline:
                 return
 
-    def _unusual_updates(self, row: Row, returned: Any, chunk: Chunk, step: Step) -> dict[Any, Any]:
+    def _unusual_updates(self, row: Row, returned: Any, step: Step) -> dict[Any, Any]:
         if returned is None:
-            step.returned_none.add(row._index)
-        elif not isinstance(returned, Mapping):
+            step.returned_none.add(step.chunk.numbers[row._index])
+        elif returned is not row and not isinstance(returned, Mapping):
             raise wrong_return(returned, 'a dict such as {"name": value}, or None')
-        return updates_of(row, returned, chunk.columns, self._plan.removed)
+        return updates_of(row, returned, step.chunk.columns, self._plan.removed)
 
-    def _store(self, chunk: Chunk, step: Step) -> None:
-        self._notebook.end_calls(len(step.results))
-        used = chunk.left_out and chunk.left_out & (self._notebook.read | self._written(step.results))
-        if not used:
-            self._store_in(chunk, step)
-            return
-        self._chunks.widen(chunk, used)
-        first = chunk.done + step.begin
-        for wide in self._chunks.between(first, first + len(step.results)):
-            moved = wide.done - chunk.done
-            results = step.results[wide.done - first :][: len(wide.numbers)]
-            self._store_in(wide, Step(0, results, {one - moved for one in step.returned_none}, step.streamed))
+    def _store(self, step: Step) -> None:
+        chunk = step.chunk
+        self._notebook.end_calls(step.end - step.begin)
+        inputs: Iterable[Chunk] = [chunk]
+        if used := chunk.left_out and chunk.left_out & (self._notebook.read | self._written(step.results)):
+            self._chunks.widen(chunk, used)
+            inputs = self._chunks.between(chunk.done + step.begin, chunk.done + step.end)
+        unrecorded = deque(step.failed.values())
+        for answered in step.answered(inputs):
+            self._store_answered(step, answered, unrecorded)
+        while unrecorded:
+            self._segment.fail(unrecorded.popleft())
+        if step.failed:
+            self._segment.reach_past(chunk.numbers[step.end - 1])
 
     def _written(self, results: list[Any]) -> set[Any]:
         return set().union(*results) if self._plan.kind == "map" else set()
 
-    def _store_in(self, chunk: Chunk, step: Step) -> None:
-        start, end = step.begin, step.begin + len(step.results)
-        stop = end
+    def _store_answered(self, step: Step, answered: Answered, unrecorded: deque[RowFailed]) -> None:
+        """Wherever an error ends this, each row before `reached` is either stored or on record as failed."""
+        numbers, start = answered.numbers, 0
+        stop = end = len(numbers)
         while start < end:
+            unstorable = None
             try:
-                self._add(chunk, step, start, stop)
-                start, stop = stop, end
+                self._add(step, answered.part(start, stop))
             except UnstorableRow as error:
-                if error.row is not None and error.row > chunk.numbers[start]:
-                    stop = bisect.bisect_left(chunk.numbers, error.row)  # First the rows before it.
-                else:
-                    self._segment.fail(RowFailed.by(error, chunk.numbers[start]))
-                    start, stop = start + 1, end
-            self._segment.reached = self._segment.row_at(chunk.done + start)
+                if error.row is not None and error.row > numbers[start]:
+                    stop = bisect.bisect_left(numbers, error.row)  # First the rows before it.
+                    continue
+                unstorable, stop = RowFailed.by(error, numbers[start]), start + 1
+            while unrecorded and unrecorded[0].failure.row < numbers[stop - 1]:
+                self._segment.fail(unrecorded.popleft())
+            if unstorable:
+                self._segment.fail(unstorable)
+            self._segment.reach_past(numbers[stop - 1])
+            start, stop = stop, end
 
-    def _add(self, chunk: Chunk, step: Step, start: int, stop: int) -> None:
-        results, numbers = step.results[start - step.begin : stop - step.begin], chunk.numbers[start:stop]
-        rows, counts = self._rows(chunk, step, start, stop), self._counts(results)
-        self._segment.add(rows, numbers, counts)
+    def _add(self, step: Step, answered: Answered) -> None:
+        rows, counts = self._rows(step, answered), self._counts(answered.results)
+        self._segment.add(rows, answered.numbers, counts)
         if step.streamed:
             self._segment.builder.latest = step.streamed
         self._notebook.note_rows(
-            chunk.batch[start:stop],
-            numbers,
+            answered.batch,
+            answered.numbers,
             rows,
             counts,
-            lambda: self._shapes(results, start, step, rows),
-            lambda index: self._rows(chunk, step, start + index, start + index + 1),
+            lambda: self._shapes(step, answered, rows),
+            lambda index: self._rows(step, answered.part(index, index + 1)),
         )
 
     def _counts(self, results: list[Any]) -> Sequence[int] | None:
         """The output rows of each call, unless that is always one."""
         return None
 
-    def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
+    def _shapes(self, step: Step, answered: Answered, rows: Rows) -> Iterable[Hashable]:
         """For each output row, its keys in order; and what it deleted or returned, which both may look like None."""
+        results = answered.results
         shapes: Iterable[Hashable] = map(tuple, results)
         if overwritten := self._fields.keys() & rows.first_rows.keys():
             deleted = ([one.get(name) is DELETED for one in results] for name in overwritten)
             shapes = zip(shapes, *deleted, strict=True)
         if step.returned_none:
-            shapes = zip(shapes, map(step.returned_none.__contains__, itertools.count(start)), strict=False)
+            shapes = zip(shapes, map(step.returned_none.__contains__, answered.numbers), strict=True)
         return shapes
 
-    def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
-        updates = step.results[start - step.begin : stop - step.begin]
-        first_rows = keys_in_order(updates)
+    def _rows(self, step: Step, answered: Answered) -> Rows:
+        updates, numbers = answered.results, answered.numbers
+        first_rows, complete = _keys_and_full_columns(updates)
         columns: dict[str, OutputColumn] = {}
-        for name, field_ in self._fields.items():
+        for name, field in self._fields.items():
             is_removed = name in self._plan.removed
-            if name in chunk.left_out:
-                columns.update({} if is_removed else {name: PassedColumn(stop - start)})
+            if name in answered.left_out:
+                columns.update({} if is_removed else {name: PassedColumn(len(updates))})
             elif name in first_rows or not is_removed:
-                original = arrow_column(chunk.batch.column(name).slice(start, stop - start), INPUT, field_)
+                original = arrow_column(answered.batch.column(name), INPUT, field)
                 if name not in first_rows:
                     columns[name] = original
                     continue
-                values = [one.get(name, DELETED if is_removed else KEEP) for one in updates]
-                handed_out = chunk.columns[name].shared if name in chunk.columns else None
-                if (column := _overwritten(values, original, handed_out, start)) is not None:
+                absent = DELETED if is_removed else KEEP
+                values = complete.get(name) or [one.get(name, absent) for one in updates]
+                given = step.chunk.columns[name].shared if name in step.chunk.columns else None
+                handed_out = map(given.__getitem__, answered.indices) if isinstance(given, list) else None
+                if (column := _overwritten(values, original, handed_out)) is not None:
                     columns[name] = column
         for name in first_rows:
             if name not in self._fields:
-                columns[name] = PythonColumn([one.get(name) for one in updates])
-        first_none = min((index for index in step.returned_none if start <= index < stop), default=None)
-        first_value = next((index for index in range(start, stop) if index not in step.returned_none), None)
-        firsts = {RETURNED_NONE: first_none, RETURNED_VALUE: first_value}
-        returns = {form: chunk.numbers[index] for form, index in firsts.items() if index is not None}
-        return Rows(columns, stop - start, lambda index: chunk.numbers[start + index], first_rows, returns)
+                columns[name] = PythonColumn(complete.get(name) or [one.get(name) for one in updates])
+        is_none = step.returned_none.__contains__
+        firsts = {
+            RETURNED_NONE: next(filter(is_none, numbers), None) if step.returned_none else None,
+            RETURNED_VALUE: next(itertools.filterfalse(is_none, numbers), None),
+        }
+        returns = {form: number for form, number in firsts.items() if number is not None}
+        return Rows(columns, len(updates), numbers.__getitem__, first_rows, returns)
+
+
+def _keys_and_full_columns(updates: list[dict[Any, Any]]) -> tuple[dict[Any, int], dict[Any, list[Any]]]:
+    """As `keys_in_order`; and the values by key if, as is usual, every row has the same keys."""
+    first = updates[0]
+    if sum(map(len, updates)) == len(first) * len(updates):
+        with contextlib.suppress(KeyError):
+            return dict.fromkeys(first, 0), {key: [*map(operator.itemgetter(key), updates)] for key in first}
+    return keys_in_order(updates), {}
 
 
 def _overwritten(
-    values: list[Any], original: ArrowColumn, handed_out: Any, start: int
+    values: list[Any], original: ArrowColumn, handed_out: Iterable[Any] | None
 ) -> OutputColumn | None:
     """None if every row dropped the column."""
     if all(value is DELETED for value in values):
         return None
-    if isinstance(handed_out, list):
+    if handed_out is not None:
         # As in `{**row, "n": 1}`: a value that is handed back keeps its bytes.
-        pairs = zip(values, handed_out[start : start + len(values)], strict=True)
+        pairs = zip(values, handed_out, strict=True)
         values = [KEEP if value is old else value for value, old in pairs]
     return PythonColumn([None if value is DELETED else value for value in values], original)
 
 
-def copy_of(key: Any, value: Any) -> tuple[Any, int]:
+def hold(holder: dict[Any, Any] | list[Any], key: Any, column: Any) -> int:
+    """As `snapshot`."""
     try:
-        return snapshot(value)
+        return snapshot(holder, key)
     except RecursionError:
         raise UnstorableRow(
-            f"column {key!r} cannot be stored: it contains itself, or is nested too deeply."
+            f"column {column!r} cannot be stored: it contains itself, or is nested too deeply."
         ) from None

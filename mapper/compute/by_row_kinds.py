@@ -1,8 +1,8 @@
 """`filter` and `flat_map`, a row at a time."""
 
 import contextlib
+import sys
 import time
-from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,11 +15,11 @@ from ..values.batches import take_rows
 from ..values.columns import OutputColumn, PassedColumn, arrow_column, columns_of
 from ..values.facts import INPUT, Facts
 from ..values.tables import RETURNED_VALUE, Rows, UnstorableRow
-from .by_row import HELD_BYTES, STEP_SECONDS, RowRunner, Step, copy_of
+from .by_row import RowRunner, hold
 from .calling import wrong_return
-from .chunks import Chunk
 from .row import Row, new_row
 from .segment import NotTheRowsFault, OpenSegment
+from .step import HELD_BYTES, Answered, Step
 from .verdicts import doubt_about, never_answers
 
 STREAMING_BYTES = 8 << 20
@@ -37,74 +37,76 @@ def kept_columns(table: pa.Table, mask: list[bool], segment: OpenSegment) -> dic
     return {name: arrow_column(table[name], INPUT, field) for name, field in fields.items()}
 
 
-class _SimpleRunner(RowRunner):
-    @abstractmethod
-    def _take(self, chunk: Chunk, step: Step, row: Row) -> int:
-        """Call the function, add its result to the step, and return the bytes that this holds."""
-
-    def _call_each(self, chunk: Chunk, step: Step, end: int) -> None:
-        cell, deadline, held_bytes = self._segment.context.cell, time.monotonic() + STEP_SECONDS, 0
-        for index in range(step.begin, end):
-            cell[POSITION] = chunk.numbers[index]
-            held_bytes += self._take(chunk, step, new_row(self._row_class, chunk.columns, index))
-            if held_bytes > HELD_BYTES or time.monotonic() > deadline:
-                return
-
-    def _result(self, chunk: Chunk, row: Row) -> Any:
-        return self._call(row, chunk.numbers[row._index]) if self._takes_index else self._call(row)
-
-
-class FilterRunner(_SimpleRunner):
+class FilterRunner(RowRunner):
     def __init__(self, segment: OpenSegment) -> None:
         super().__init__(segment)
         if never_answers(segment.context.payload.fn):
             segment.warn("the predicate returns nothing, so no row is kept. Is a `return` missing?")
 
-    def _take(self, chunk: Chunk, step: Step, row: Row) -> int:
-        verdict = self._result(chunk, row)
-        if type(verdict) is not bool:
-            if isinstance(verdict, Mapping):
-                raise wrong_return(verdict, "True or False")
-            if doubt := doubt_about(verdict, is_batched=False):
-                self._segment.warn(doubt)
-        step.results.append(bool(verdict))
-        return 0
+    def _call_each(self, step: Step, end: int) -> None:
+        call, takes_index, cell = self._call, self._takes_index, self._segment.context.cell
+        results, clock, holders = step.results, time.monotonic, sys.getrefcount
+        chunk, deadline = step.chunk, step.deadline
+        row = new_row(self._row_class, chunk.columns, 0)
+        for row._index, number in enumerate(chunk.numbers[step.end : end], step.end):
+            cell[POSITION] = number
+            verdict = call(row, number) if takes_index else call(row)
+            results.append(verdict if type(verdict) is bool else self._truth_of(verdict))
+            if row._changes is not None or holders(row) > self._most_holders:
+                row = new_row(self._row_class, chunk.columns, 0)
+            if clock() > deadline:
+                return
 
-    def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
-        mask, first_row = step.results[start - step.begin : stop - step.begin], chunk.numbers[start]
-        columns = kept_columns(pa.Table.from_batches([chunk.batch[start:stop]]), mask, self._segment)
+    def _truth_of(self, verdict: Any) -> bool:
+        if isinstance(verdict, Mapping):
+            raise wrong_return(verdict, "True or False")
+        if doubt := doubt_about(verdict, is_batched=False):
+            self._segment.warn(doubt)
+        return bool(verdict)
+
+    def _rows(self, step: Step, answered: Answered) -> Rows:
+        mask, first_row = answered.results, answered.numbers[0]
+        columns = kept_columns(pa.Table.from_batches([answered.batch]), mask, self._segment)
         return Rows(columns, sum(mask), lambda _: first_row, returns={RETURNED_VALUE: first_row})
 
     def _counts(self, results: list[Any]) -> Sequence[int]:
         return results
 
-    def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
+    def _shapes(self, step: Step, answered: Answered, rows: Rows) -> Iterable[Hashable]:
         return ()
 
 
-class FlatMapRunner(_SimpleRunner):
+class FlatMapRunner(RowRunner):
     """A result is the list of rows that one input row gave, less those already written."""
 
-    def _take(self, chunk: Chunk, step: Step, row: Row) -> int:
-        number, segment = chunk.numbers[row._index], self._segment
-        returned = self._result(chunk, row)
+    def _call_each(self, step: Step, end: int) -> None:
+        cell, chunk = self._segment.context.cell, step.chunk
+        for index in range(step.end, end):
+            cell[POSITION] = chunk.numbers[index]
+            step.held_bytes += self._take(step, new_row(self._row_class, chunk.columns, index))
+            if step.held_bytes > HELD_BYTES or time.monotonic() > step.deadline:
+                return
+
+    def _take(self, step: Step, row: Row) -> int:
+        """Call the function, add its result to the step, and return the bytes that this holds."""
+        number, segment = step.chunk.numbers[row._index], self._segment
+        returned = self._call(row, number) if self._takes_index else self._call(row)
         if returned is not None and (
             isinstance(returned, Mapping | str | bytes) or not isinstance(returned, Iterable)
         ):
             raise wrong_return(returned, "a list of rows, or yield them")
-        rows: list[dict[Any, Any]] = []
+        rows: list[Any] = []
         size, savepoint = 0, None
         try:
             for one in () if returned is None else returned:
                 if not isinstance(one, Mapping):
                     raise wrong_return(one, "or yield rows that are dicts")
-                copied, one_size = copy_of("any", one)
-                rows.append(copied)
-                if (size := size + one_size) > STREAMING_BYTES:
+                rows.append(one)
+                if (size := size + hold(rows, -1, "any")) > STREAMING_BYTES:
                     with _ending_the_task():
                         if savepoint is None:
-                            self._store(chunk, step)
-                            step.begin, step.results = row._index, []
+                            self._store(step)
+                            step.start_over()
                             savepoint = segment.savepoint()
                         self._stream(rows, number, step)
                     rows, size = [], 0
@@ -119,8 +121,8 @@ class FlatMapRunner(_SimpleRunner):
         step.results.append(rows)
         return size if savepoint is None else STREAMING_BYTES
 
-    def _rows(self, chunk: Chunk, step: Step, start: int, stop: int) -> Rows:
-        return _as_rows(step.results[start - step.begin : stop - step.begin], chunk.numbers[start:stop])
+    def _rows(self, step: Step, answered: Answered) -> Rows:
+        return _as_rows(answered.results, answered.numbers)
 
     def _stream(self, rows: list[dict[Any, Any]], number: int, step: Step) -> None:
         self._segment.add(_as_rows([rows], [number]), [number], [len(rows)])
@@ -129,8 +131,8 @@ class FlatMapRunner(_SimpleRunner):
     def _counts(self, results: list[Any]) -> Sequence[int]:
         return list(map(len, results))
 
-    def _shapes(self, results: list[Any], start: int, step: Step, rows: Rows) -> Iterable[Hashable]:
-        return (tuple(row) for group in results for row in group)
+    def _shapes(self, step: Step, answered: Answered, rows: Rows) -> Iterable[Hashable]:
+        return (tuple(row) for group in answered.results for row in group)
 
 
 def _as_rows(groups: list[list[dict[Any, Any]]], numbers: Sequence[int]) -> Rows:

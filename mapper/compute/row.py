@@ -1,6 +1,7 @@
 """The dict that the function gets. A column is converted only when some row first reads it."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, NoReturn, cast
 
@@ -15,6 +16,15 @@ _NO_DEFAULT: Any = object()
 
 DELETED = object()
 """In place of a value: the function removed this key."""
+
+
+def _count_of_one_local() -> int:
+    value = object()
+    return sys.getrefcount(value)
+
+
+SOLE_HOLDER = _count_of_one_local()
+"""What `sys.getrefcount` says of an object that only a local variable holds. It differs between Pythons."""
 
 
 class UnreadColumn:
@@ -69,7 +79,8 @@ class _Changes:
     __slots__ = ("assigned", "opened")
 
     def __init__(self) -> None:
-        self.assigned: set[str] = set()
+        self.assigned: dict[str, None] = {}
+        """In the order that the row has them."""
         self.opened: dict[str, Any] = {}
         """Values handed out that could be changed in place."""
 
@@ -114,11 +125,11 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
         return self._changes
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._track().assigned.add(key)
+        self._track().assigned[key] = None
         dict.__setitem__(self, key, value)
 
     def __delitem__(self, key: str) -> None:
-        self._track()
+        self._track().assigned.pop(key, None)
         self._seen.probed.add(key)
         dict.__delitem__(self, key)
 
@@ -185,7 +196,7 @@ class Row(dict[str, Any], metaclass=_PassesForDict):
             self[key] = value
 
     def clear(self) -> None:
-        self._track()
+        self._track().assigned.clear()
         self._seen.lists = True
         dict.clear(self)
 
@@ -239,13 +250,14 @@ def updates_of(
     row: Row, returned: Mapping[Any, Any] | None, columns: Mapping[str, UnreadColumn], removed: Set[str]
 ) -> dict[Any, Any]:
     """What a call did to its row, by column: a new value, `KEEP` or `DELETED`. Others are untouched."""
-    changes = row._changes or _Changes()
+    if (changes := row._changes) is None:
+        return {} if returned is None or returned is row else dict(returned)
     updates: dict[Any, Any] = {}
-    if row._changes is not None:
+    if not columns.keys() <= dict.keys(row):
         updates = {key: DELETED for key in columns if not _has(row, key)}
-        for key, value in dict.items(row):
-            if key in changes.assigned or (key in changes.opened and key not in removed):
-                updates[key] = value
+    for key in (*changes.assigned, *changes.opened):
+        if _has(row, key) and (key not in removed or key in changes.assigned):
+            updates[key] = _stored(row, key)
     if returned is not None and returned is not row:
         updates.update(returned)
     for key, given in changes.opened.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bdb
+import bisect
 import functools
 import itertools
 import time
@@ -108,12 +109,13 @@ class OpenSegment:
         builder: TableBuilder,
         writer: ShardWriter,
         context: Context,
+        has_split_batches: bool,
     ) -> None:
         """`todo` has the rows of the span that no earlier job has answered."""
         self.start, self._stop, self.todo = span.start, span.stop, todo
         self.plan = plan
         self.reached = self.row_at(0)
-        self.has_split_batches = False
+        self.has_split_batches = has_split_batches
         self.leaves_out_passed = plan.is_layered or len(todo) < len(span)
         draws = context.payload and context.payload.draws
         self.notebook = Notebook(plan, builder, draws, terms.born_ns, terms.input_rows)
@@ -149,6 +151,9 @@ class OpenSegment:
         if position == len(self.todo):
             return self._stop
         return (row := int(self.todo[position])) - row % self.plan.grid
+
+    def reach_past(self, row: int) -> None:
+        self.reached = self.row_at(bisect.bisect_right(self.todo, row))
 
     def add(self, rows: Rows, numbers: Sequence[int], counts: Sequence[int] | None = None) -> None:
         """The output of these input rows: one row each, or else `counts`."""

@@ -87,8 +87,8 @@ class MapTask(NamedTuple):
         span = range(self.start, self.start + self.source.rows)
         todo: Numbers = self.loan.rows_to_run() + self.start if self.loan else span
         builder = TableBuilder(self.plan.rules(self.source.schema))
-        segment = OpenSegment(span, todo, self.plan, self.terms, builder, writer, context)
-        segment.has_split_batches = self.loan is not None and not self.loan.is_by_batch
+        splits = self.loan is not None and not self.loan.is_by_batch
+        segment = OpenSegment(span, todo, self.plan, self.terms, builder, writer, context, splits)
         failure, schema_error = self._call_function(segment) if len(todo) else (None, None)
         writer.close()
         loan = self.loan and self.loan.up_to(segment.reached - self.start)
@@ -140,7 +140,7 @@ class MapTask(NamedTuple):
         self, segment: OpenSegment, writer: ShardWriter, loan: Loan | None, counts: Callable[[], Indices]
     ) -> Written:
         builder, layout, plan = segment.builder, Layout(self.destination.root), self.plan
-        strands = list(segment.strands(range(segment.rows), layout))
+        strands = [] if loan else list(segment.strands(range(segment.rows), layout))
         if not loan and not any(one.passed for one in strands):
             return writer.written
         is_one_each = self.plan.kind == "map" and not plan.batched and not segment.skipped

@@ -1,7 +1,9 @@
 """Copies at the border with the user's code, which may change what it was given or has returned."""
 
 import operator
-from collections.abc import Mapping, Sequence
+import sys
+import weakref
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ SMALL_ATOMS = frozenset({type(None), bool, int, float})
 _ATOMS = SMALL_ATOMS | {str, bytes}
 _BOXED_BYTES = 40
 """Roughly what one small Python object costs, with the pointer to it."""
+_ONE_HOLDER = 2
+"""What `sys.getrefcount` says of an item or attribute that has just been fetched, if nothing else holds it."""
 
 
 def thaw(value: Any, format: str, remember: bool = False) -> Any:
@@ -104,50 +108,66 @@ def _same_array(original: Any, given: Any) -> bool:
     return np.array_equal(original.view(bits), given.view(bits))
 
 
-def snapshot(value: Any) -> tuple[Any, int]:
-    """A returned value as it is now, and about how many bytes it holds.
+def snapshot(holder: dict[Any, Any] | list[Any], key: Any) -> int:
+    """Make `holder[key]` a value that stays as it is now. Returns about how many bytes it holds.
 
     A function may fill the same buffer for every row, and rows are converted only later, together.
-    What cannot be copied is left for `encode` to refuse.
+    Containers are copied from the outside in, so an array that the function has let go of is by then held
+    here alone, and need not be copied. What cannot be copied is left for `encode` to refuse.
     """
+    items: Any = holder
+    is_shared = sys.getrefcount(items[key]) > _ONE_HOLDER
+    value = items[key]
     kind = type(value)
     if kind in SMALL_ATOMS:
-        return value, _BOXED_BYTES
+        return _BOXED_BYTES
     if isinstance(value, str | bytes):
-        return value, _BOXED_BYTES + len(value)
-    if isinstance(value, np.ndarray):
-        return (
-            snapshot(value.tolist())
-            if value.dtype.kind == "O"
-            else (value.copy(), 4 * _BOXED_BYTES + value.nbytes)
-        )
+        return _BOXED_BYTES + len(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        if is_shared or not _has_own_memory(value):
+            items[key] = value.copy()
+        return 4 * _BOXED_BYTES + value.nbytes
     if isinstance(value, list | tuple):
-        items, size = _snapshot_items(value)
-        return (tuple(items) if isinstance(value, tuple) else items), size
+        own, is_tuple = list(value), isinstance(value, tuple)
+        items[key] = value = own
+        size = _snapshot_items(own, range(len(own)), own)
+        items[key] = tuple(own) if is_tuple else own
+        return size
     if isinstance(value, Mapping):
-        items, size = _snapshot_items(list(value.values()))
-        return dict(zip(value, items, strict=True)), size + _BOXED_BYTES * len(items)
-    if isinstance(value, bytearray | memoryview):
-        return snapshot(bytes(value))
+        items[key] = value = dict(zip(value, value.values(), strict=True))
+        return _snapshot_items(value, value, value.values()) + _BOXED_BYTES * len(value)
     try:
-        if tensors.is_torch_tensor(kind):
-            return snapshot(tensors.torch_to_numpy(value))
         if images.is_image(kind):
-            stored = images.store(value)
-            return stored, len(stored.data or b"")
+            items[key] = stored = images.store(value)
+            return len(stored.data or b"")
+        plainer: Any = tensors.torch_to_numpy(value) if tensors.is_torch_tensor(kind) else None
     except (ValueError, TypeError, RuntimeError, OSError):
-        return value, _BOXED_BYTES
-    if isinstance(value, Sequence):
-        return snapshot(list(value))
-    return value, getattr(value, "nbytes", 0) + _BOXED_BYTES
+        return _BOXED_BYTES
+    if isinstance(value, np.ndarray):
+        plainer = value.tolist()
+    elif isinstance(value, bytearray | memoryview):
+        plainer = bytes(value)
+    elif isinstance(value, Sequence):
+        plainer = list(value)
+    elif plainer is None:
+        return getattr(value, "nbytes", 0) + _BOXED_BYTES
+    items[key] = plainer
+    return snapshot(items, key)
 
 
-def _snapshot_items(items: Sequence[Any]) -> tuple[list[Any], int]:
-    kinds = set(map(type, items))
-    size = _BOXED_BYTES * (len(items) + 1)
+def _snapshot_items(holder: dict[Any, Any] | list[Any], keys: Iterable[Any], values: Collection[Any]) -> int:
+    kinds = set(map(type, values))
+    size = _BOXED_BYTES * (len(values) + 1)
     if kinds <= SMALL_ATOMS:
-        return list(items), size
-    if kinds == {str}:
-        return list(items), size + sum(map(len, items))
-    pairs = [snapshot(item) for item in items]
-    return [item for item, _ in pairs], size + sum(item_size for _, item_size in pairs)
+        return size
+    return size + sum(map(len, values) if kinds == {str} else [snapshot(holder, key) for key in keys])
+
+
+def _has_own_memory(array: Any) -> bool:
+    """Whether this array is the only way to its elements, and keeps nothing else alive."""
+    if type(array) is not np.ndarray or weakref.getweakrefcount(array):
+        return False
+    if array.base is None:
+        return bool(array.flags.owndata)
+    is_only_view = sys.getrefcount(array.base) == _ONE_HOLDER and type(array.base) is np.ndarray
+    return is_only_view and array.nbytes == array.base.nbytes and _has_own_memory(array.base)

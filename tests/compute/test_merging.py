@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pytest
 from helpers import numbers, write_arrow
 
 import mapper
+from mapper.values.copies import snapshot
 
 ROWS = [
     {"a": 1, "b": "x", "tags": ["p"]},
@@ -83,6 +85,61 @@ def test_a_buffer_that_the_function_reuses_is_stored_as_it_was(mapped):
     result = mapped(fill, numbers(4))
     assert [array.tolist() for array in result["array"]] == [[x, x] for x in range(4)]
     assert result["items"] == [[{"k": x}] for x in range(4)]
+
+
+def test_an_array_that_can_still_be_reached_in_any_way_is_stored_as_it_was(mapped):
+    kept = functools.cache(lambda: {"whole": np.zeros(2), "bytes": bytearray(16), "weak": []})
+
+    def fill(row):
+        state, x = kept(), row["x"]
+        state["whole"][:] = np.frombuffer(state["bytes"])[:] = x
+        for earlier in state["weak"]:
+            if (array := earlier()) is not None:
+                array[:] = -1
+        fresh = np.full(2, float(x))
+        state["weak"].append(weakref.ref(fresh))
+        view, wrapped = state["whole"].reshape(2), np.frombuffer(state["bytes"])
+        return {"view": view, "wrapped": wrapped, "weak": fresh, "deep": {"in": (state["whole"],)}}
+
+    rows = [[*row.pop("deep")["in"], *row.values()] for row in mapped(fill, numbers(4), remove_columns="x")]
+    assert [np.unique(arrays).tolist() for arrays in rows] == [[0], [1], [2], [3]]
+
+
+def test_an_array_that_the_function_lets_go_of_is_not_copied():
+    made = []
+
+    def new():
+        made.append((array := np.zeros(4)).ctypes.data)
+        return array
+
+    snapshot(holder := [{"plain": new(), "deep": [(new().reshape(2, 2),)]}], 0)
+    assert [holder[0]["plain"].ctypes.data, holder[0]["deep"][0][0].ctypes.data] == made
+
+
+@pytest.mark.parametrize("method", ["map", "filter"])
+def test_a_row_stays_its_own_when_it_is_kept_or_changed(make_pool, method):
+    readers, seen = [], []
+
+    def answer(verdict):
+        return {"y": 1} if method == "map" else verdict
+
+    def keeps(row):
+        readers.append(lambda: row["x"])
+        return answer(True)
+
+    def changes(row):
+        seen.append(row["x"])
+        row["x"] = -1
+        return answer(True)
+
+    def changes_unseen(row):
+        seen.append(row["x"])
+        dict.update(row, x=-1)
+        return answer(True)
+
+    for fn in (keeps, changes, changes_unseen):
+        getattr(make_pool(workers=0, shard_size=100), method)(fn, numbers(6))
+    assert [read() for read in readers] + seen == [*range(6)] * 3
 
 
 def test_a_buffer_that_a_batched_function_reuses_is_stored_as_it_was(mapped):

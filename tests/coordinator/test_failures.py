@@ -111,6 +111,48 @@ def test_thousands_of_skipped_rows_do_not_each_start_a_process(pool):
 
 
 @pytest.mark.any_backend(slow_on_ray=True)
+@pytest.mark.parametrize("method", ["map", "filter", "flat_map"])
+def test_rows_between_skipped_ones_keep_their_own_values(make_pool, tmp_path, method):
+    fates = np.random.default_rng(0).choice(["ok", "raises", "unstorable"], 900, p=[0.7, 0.25, 0.05]).tolist()
+    rows = [{"x": x, "fate": fate, "name": f"n{x}", "bulk": f"{x:02000}"} for x, fate in enumerate(fates)]
+
+    def fn(row):
+        if row["fate"] == "raises" or (row["fate"] == "unstorable" and method == "filter"):
+            raise ValueError(row["x"])
+        new = {"name": row["name"] if row["x"] % 3 else "new", "y": row["x"] if row["fate"] == "ok" else {1}}
+        if row["x"] > 800:  # By now the worker has stopped reading this column.
+            new["name"] = row["bulk"][-4:]
+        return {"map": new, "filter": new["name"] != "new", "flat_map": [new] * (row["x"] % 3)}[method]
+
+    expected, failed = [], []
+    for row in rows:
+        if row["fate"] == "raises" or (row["fate"] != "ok" and (method != "flat_map" or row["x"] % 3)):
+            failed.append(row["x"])
+        else:
+            got = fn(row)
+            expected += got if method == "flat_map" else [row | got] if method == "map" else [row] * got
+    source = write_arrow(tmp_path / "in.arrow", pa.Table.from_pylist(rows))
+    for output in (None, tmp_path / "out"):
+        pool = make_pool(workers=0, shard_size=300)
+        result = getattr(pool, method)(fn, source, on_error="skip", output=output, cache=False)
+        assert (list(result), [one.row for one in result.failures]) == (expected, failed)
+
+
+def test_no_skipped_row_is_forgotten_or_counted_twice_when_a_conflict_stops_the_job(make_pool, tmp_path):
+    def fn(row):
+        if row["x"] % 4 == 1:
+            raise ValueError
+        return {"y": {1} if row["x"] == 7 else "text" if row["x"] == 11 else row["x"]}
+
+    pool = make_pool(workers=0, shard_size=100)
+    options = {"on_error": "skip", "output": tmp_path / "out", "version": "1"}
+    with pytest.raises(mapper.SchemaError):
+        pool.map(fn, numbers(16), **options)
+    result = pool.map(lambda row: {"y": -1}, numbers(16), **options)
+    assert [one.row for one in result.failures] == [1, 5, 7]
+    assert list(result["y"]) == [0, 2, 3, 4, 6] + [-1] * 8
+
+
 def test_defer_finishes_all_other_rows_then_raises(make_pool, calls, tmp_path):
     def fn(row):
         calls.add(row["x"])

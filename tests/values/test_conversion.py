@@ -121,9 +121,10 @@ def test_a_compacted_view_column_is_whole(texts):
 
 def test_copies_share_nothing_that_can_change_and_show_any_change():
     original = {"a": [1, {"b": np.zeros(2)}]}
-    given_out, (kept, _) = thaw(original, "python"), snapshot(original)
+    given_out = thaw(original, "python")
+    snapshot(holder := [original], 0)
     assert is_unchanged(original, given_out, "python")
     assert not is_unchanged(original, {"a": [True, given_out["a"][1]]}, "python")
     original["a"][1]["b"][0] = -0.0
     assert not is_unchanged(original, given_out, "python")
-    assert not np.signbit(kept["a"][1]["b"]).any()
+    assert not np.signbit(holder[0]["a"][1]["b"]).any()
