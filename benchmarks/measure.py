@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -34,7 +35,12 @@ def measure(engine, workload, inputs, folder, *, sample_memory=False):
     output, log_path = folder / "output", folder / "log"
     output.mkdir(exist_ok=True)
     command = [sys.executable, "-m", f"{__package__}.once", engine, workload, inputs, output]
-    with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    # A cache of its own, so that no run meets the keys of another.
+    environment = {**os.environ, "MAPPER_CACHE_DIR": str(folder / "cache")}
+    with (
+        log_path.open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process,
+    ):
         peak = 0
         while sample_memory and process.poll() is None:
             sample = tree_bytes(process.pid)

@@ -1,6 +1,5 @@
 """The errors that callers can catch. Each says what happened, where, and what to do next."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +78,8 @@ def in_row_order(failures: Iterable[Failure]) -> list[Failure]:
 def suggest(name: object, known: Iterable[str]) -> str:
     """The sentence to follow "there is no X": the likely name, or else those there are."""
     names = list(known)
+    import difflib  # Here, since every worker imports this module.
+
     if close := difflib.get_close_matches(str(name), names, n=1):
         return f"Did you mean {close[0]!r}?"
     listed = ", ".join(map(repr, names[:MAX_LISTED_NAMES])) + (", ..." if names[MAX_LISTED_NAMES:] else "")

@@ -1,6 +1,7 @@
 """The two places where a pool's workers can run: this machine, and a Ray cluster."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -65,7 +66,8 @@ class LocalBackend:
     def __init__(self, config: Config) -> None:
         self._rank_environments = _share_gpus(config) if config.gpus_per_worker else []
         self.workers = max(min(config.workers, len(self._rank_environments) or config.workers), 1)
-        self._launcher = Launcher(self.workers, TEMPLATE_ENVIRONMENT)
+        forks = config.start_method != "spawn" and sys.platform == "linux"
+        self._launcher = Launcher(self.workers, TEMPLATE_ENVIRONMENT, preload=TASK_MODULES if forks else ())
         self._slots = Slots(range(self.workers))
 
     def warm_up(self) -> None:

@@ -84,10 +84,10 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
         layout.clear_stale_lock()
         return manifest
     check_is_ours(layout)
-    shipment = request.function.shipment()
     if runtime.config.workers and request.source.rows:
         stop.raise_if_set()
         runtime.backend.warm_up()
+    shipment = request.function.shipment()
     with _locked(layout, runtime, meter, stop, request.freshness.forget) as folder:
         if manifest := _reuse(layout, request, meter):
             return manifest

@@ -12,8 +12,8 @@ from ..plan.function import Function
 from ..results.documents import StoredJob
 from .backends import TASK_MODULES, Backend, LocalBackend
 
-MIN_LIFE_SECONDS = 0.05
-"""A fork and its first page faults cost about a third of this."""
+MIN_LIFE_SECONDS = 3.0
+"""A fork, its first page faults and its exit cost about a hundredth of this."""
 _SLOW_IMPORTS = (
     *("pandas", "pyarrow.compute", "pyarrow.fs", "pyarrow.parquet"),
     *("numpy.ma", "numpy.random", "PIL.Image", "asyncio"),

@@ -24,6 +24,8 @@ from .segments import Checksum, Part
 FLUSH_BYTES = 1 << 20
 WRITEBACK_BYTES = 8 << 20
 NUMBERS_A_BATCH = 1 << 18
+_FORMAT = pa.ipc.IpcWriteOptions()
+"""Given, or Arrow would take it from the environment."""
 
 
 class Written(NamedTuple):
@@ -163,7 +165,7 @@ class _ShardFile:
         self._fs = layout.fs
         self._written_back = 0 if durable else sys.maxsize
         self._file = layout.fs.create(layout.uncommitted(name))
-        self._writer = pa.ipc.new_file(pa.PythonFile(self, "w"), schema)
+        self._writer = pa.ipc.new_file(pa.PythonFile(self, "w"), schema, options=_FORMAT)
 
     def write(self, data: Any) -> None:
         self._checksum.update(data)

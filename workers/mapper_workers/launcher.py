@@ -20,7 +20,9 @@ _RUST_THREADS = ("RAYON_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 class Template:
-    def __init__(self, environment: Mapping[str, str], path: list[str], is_shielded: bool) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], path: list[str], is_shielded: bool, preload: tuple[str, ...]
+    ) -> None:
         self.has_threads = False
         self.is_lost = False
         self.users = 0
@@ -29,7 +31,7 @@ class Template:
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                python_command("template", (theirs.fileno(), os.getpid(), is_shielded), path),
+                python_command("template", (theirs.fileno(), os.getpid(), is_shielded, preload), path),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 env=environment,
@@ -66,9 +68,15 @@ class Launcher:
     """Lends jobs a template that matches the caller's present environment, path and working folder."""
 
     def __init__(
-        self, workers: int, default_environment: Mapping[str, str], *, is_shielded: bool = False
+        self,
+        workers: int,
+        default_environment: Mapping[str, str],
+        *,
+        is_shielded: bool = False,
+        preload: tuple[str, ...] = (),
     ) -> None:
-        """`is_shielded` is for a caller that kills its children as it exits."""
+        """`is_shielded` is for a caller that kills its children as it exits. A template imports `preload` unasked."""
+        self._preload = preload
         self._is_shielded = is_shielded
         self._workers = workers
         self._default_environment = default_environment
@@ -87,7 +95,7 @@ class Launcher:
                 raise RuntimeError("the pool is closed")
             newest = self._templates[-1] if self._templates else None
             if not newest or conditions != self._conditions or not newest.can_serve(packages or {}):
-                newest = Template(environment, path, self._is_shielded)
+                newest = Template(environment, path, self._is_shielded, self._preload)
                 self._templates.append(newest)
                 self._conditions = conditions
                 self._close_outdated()

@@ -30,29 +30,32 @@ CALLER_CHECK_SECONDS = 0.5
 
 # The path may lead to another copy of this project: that of a resumed job is from an older install.
 _START = """
-import sys, types
+import gc, sys, types
+gc.disable()
 from importlib.machinery import PathFinder
 sys.path[:], roots = {path!a}, {roots!a}
 find = lambda name, *_, **__: PathFinder.find_spec(name, [roots[name]]) if name in roots else None
 sys.meta_path.insert(0, types.SimpleNamespace(find_spec=find))
 from {module} import main
-main{arguments}
+gc.freeze()
+gc.enable()
+main{arguments!a}
 """
 
 
-def python_command(module: str, arguments: tuple[int, ...], path: list[str]) -> list[str]:
+def python_command(module: str, arguments: tuple[object, ...], path: list[str]) -> list[str]:
     """The command that runs `main` of one of this package's modules, and no script of the user's."""
     code = _START.format(path=path, roots=own_roots(), module=f"{__package__}.{module}", arguments=arguments)
     flags = ["-O"] * sys.flags.optimize + ["-Xutf8"] * sys.flags.utf8_mode
     return [sys.executable, *flags, "-c", code]
 
 
-def main(control_fd: int, caller_pid: int, is_shielded: int) -> NoReturn:
+def main(control_fd: int, caller_pid: int, is_shielded: bool, preload: tuple[str, ...]) -> NoReturn:
     if is_shielded:
         caller_pid = _leave_a_stand_in(control_fd)
     template = _Template(socket.socket(fileno=control_fd))
     try:
-        template.serve(caller_pid)
+        template.serve(caller_pid, preload)
     except Exception:
         traceback.print_exc()
     finally:
@@ -95,8 +98,9 @@ class _Template:
             self._is_leaving = True
             sys.exit()
 
-    def serve(self, caller_pid: int) -> None:
+    def serve(self, caller_pid: int, preload: tuple[str, ...]) -> None:
         try:
+            self._import(preload, output_fds=[1, 2])  # While the caller is still planning its job.
             self._serve_while_wanted(caller_pid)
         finally:
             self._is_leaving = True
@@ -139,11 +143,14 @@ class _Template:
         insists = request.start_method == "fork"
         if request.start_method == "spawn" or not (self._can_fork or insists):
             return False
-        if new := [name for name in request.preload if name not in self._tried_imports]:
-            self._tried_imports.update(new)
-            _import_all(new, output_fds=worker_fds[:2])
-            self._can_fork = self._can_fork and not _has_other_threads()
+        self._import(request.preload, output_fds=worker_fds[:2])
         return self._can_fork or insists
+
+    def _import(self, names: tuple[str, ...], output_fds: list[int]) -> None:
+        if new := [name for name in names if name not in self._tried_imports]:
+            self._tried_imports.update(new)
+            _import_all(new, output_fds)
+            self._can_fork = self._can_fork and not _has_other_threads()
 
     def _fork(self, status: Channel, worker_fds: list[int]) -> int:
         if pid := _quiet_fork():
