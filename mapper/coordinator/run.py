@@ -35,6 +35,7 @@ from ..results.layout import LAYERS_NAME, Layout
 from ..results.needs import cache_entry_of, note_use
 from ..results.status import no_job
 from ..sources.history import definitions_of
+from ..sources.memory import check_spilled
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
@@ -88,7 +89,13 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
         stop.raise_if_set()
         runtime.backend.warm_up()
     shipment = request.function.shipment()
-    with _locked(layout, runtime, meter, stop, request.freshness.forget) as folder:
+
+    def on_wait() -> None:
+        request.freshness.forget()
+        if shipment:
+            shipment.chunks.detach()
+
+    with _locked(layout, runtime, meter, stop, on_wait) as folder:
         if manifest := _reuse(layout, request, meter):
             return manifest
         plan = dataclasses.replace(plan, holds_generator=bool(shipment and shipment.copies_generator))
@@ -102,8 +109,9 @@ def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, st
         if shipment is not None:
             folder.store_function(shipment.chunks)
         classes = shipment.classes if shipment else ()
-        del shipment  # It may be a model's worth of bytes.
+        shipment = None  # It may be a model's worth of bytes.
         source = request.source.on_disk(layout.inputs)
+        check_spilled(source, request.job.input.source)
         work = Work(source, stored, plan, folder, runtime, meter, stop, request.function, classes, reason)
         return work.finish(records, result_id)
 

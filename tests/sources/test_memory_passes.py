@@ -26,7 +26,7 @@ def test_a_job_makes_two_passes_and_a_hit_one(make_pool, monkeypatch, data):
     assert len(passes) == 3
 
 
-@pytest.mark.parametrize("is_described_again", [False])
+@pytest.mark.parametrize("is_described_again", [False, True])
 def test_a_change_before_the_job_has_its_copy_is_refused(make_pool, tmp_path, is_described_again):
     pool, values = make_pool(workers=0), np.arange(3)
     data = mapper.load(pa.table({"x": values})).select([2, 0])

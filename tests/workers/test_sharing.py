@@ -3,16 +3,18 @@
 import pickle
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import numbers, slow
+from helpers import numbers, slow, wait_until
 
 import mapper
 from mapper.plan.function import FIRST_SCHEME, SCHEME, Function
 from mapper.plan.signature import Payload
+from mapper.results.layout import Layout
 from mapper_workers.limits import process_bytes
 from mapper_workers.shipping import bulk
 
@@ -159,6 +161,15 @@ def test_a_job_has_the_array_as_it_was_at_the_call_and_resumes_from_its_own_copy
         pool.resume(tmp_path / "out")
     stored.write_bytes(whole)
     assert pool.resume(tmp_path / "out")["v"] == [MB - 1]
+
+
+def test_a_change_while_a_job_waits_for_its_folder_does_not_reach_it(make_pool, tmp_path, capfd):
+    pool, array, output = make_pool(progress=True), np.ones(MB), tmp_path / "out"
+    with ThreadPoolExecutor(1) as thread, Layout(output).locked(lambda: None):
+        job = thread.submit(pool.map, lambda row: {"v": array.sum()}, numbers(1), output=output)
+        wait_until(lambda: "waiting for another job" in capfd.readouterr().err)
+        array[:] = 2
+    assert job.result()["v"] == [MB]
 
 
 @pytest.mark.cluster
