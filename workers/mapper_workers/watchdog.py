@@ -7,14 +7,18 @@ from collections.abc import Sequence
 import psutil
 
 from .child import STACK_DUMP_SIGNAL
+from .family import Family
 from .handle import Verdict, Worker
-from .limits import MemoryGauge, process_bytes
+from .limits import MemoryGauge
 from .messages import WorkerSpec
 from .protocol import ATTEMPT, call_in
 
 LOOK_SECONDS = 0.04
 DESCENDANT_SEARCH_SECONDS = 1.0
 STACK_DUMP_SECONDS = 0.2
+WALKING_SHARE = 0.05
+"""Of the time, the most that goes on finding which pages forks share. What is unused is saved, up to a limit."""
+SAVED_SECONDS = 2.0
 RESERVE_SHARE = 0.1
 MAX_RESERVE_BYTES = 1 << 30
 
@@ -35,7 +39,8 @@ class Watchdog:
         self.share_bytes = self._limit_bytes or self._budget_bytes // workers
         self._kernel_kills = self._gauge.kernel_kills()
         self._calls: dict[Worker, tuple[object, float]] = {}
-        self._descendants: dict[int, list[int]] = {}
+        self._families: dict[Worker, Family] = {}
+        self._may_walk_at = 0.0
         self._looked_at = 0.0
         self._searched_at = time.monotonic()
 
@@ -68,12 +73,20 @@ class Watchdog:
         )
 
     def _measure(self, workers: list[Worker], now: float) -> None:
-        pids = {worker: worker.pid for worker in workers if worker.pid}
+        self._families = {one: self._families.get(one) or Family(one.pid) for one in workers if one.pid}
+        families = self._families.values()
         if now - self._searched_at > DESCENDANT_SEARCH_SECONDS:
             self._searched_at = now
-            self._descendants = _descendants_of(list(pids.values()))
-        for worker, pid in pids.items():
-            worker.memory_bytes = sum(map(process_bytes, [pid, *self._descendants.get(pid, ())]))
+            descendants = _descendants_of([family.pid for family in families])
+            for family in families:
+                family.descendants = descendants[family.pid]
+        for worker, family in sorted(self._families.items(), key=lambda item: item[1].trusted_until):
+            family.look()
+            if now >= self._may_walk_at and family.is_in_doubt(self.share_bytes):
+                self._may_walk_at = (
+                    max(self._may_walk_at, now - SAVED_SECONDS) + family.walk() / WALKING_SHARE
+                )
+            worker.memory_bytes = family.used_bytes(self.share_bytes)
 
     def _check_limit(self, worker: Worker) -> None:
         if self._limit_bytes and worker.memory_bytes > self._limit_bytes:
