@@ -9,7 +9,12 @@ from .engines import NAMES, PEERS
 from .engines.common import WORKERS
 
 INK, FAINT_INK = "#1f2328", "#59636e"
-COLOURS = {"floor": "#d1d9e0", "mapper": "#0969da", **dict.fromkeys(PEERS, "#818b98")}
+COLOURS = {
+    "floor": "#d1d9e0",
+    "mapper": "#0969da",
+    "mapper-second-job": "#80ccff",
+    **dict.fromkeys(PEERS, "#818b98"),
+}
 ROOM_FOR_LABELS = 1.6
 STYLE = {
     "font.size": 10,
@@ -53,7 +58,7 @@ def draw(figures, path):
         note += f" A trial on {figures.scale:g} of the rows."
     with matplotlib.rc_context(STYLE):
         # An opaque ground reads the same on light and dark pages.
-        size = (max(1 + 1.5 * len(workloads), 8), 0.3 + 2.1 * len(bands))
+        size = (max(1.6 + 1.5 * len(workloads), 8), 0.3 + 2.4 * len(bands))
         chart = Figure(size, layout="constrained", facecolor="white")
         chart.get_layout_engine().set(w_pad=0.08, h_pad=0.08)
         parts = chart.subfigures(len(bands), squeeze=False)[:, 0]

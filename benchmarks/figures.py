@@ -14,7 +14,7 @@ from .engines import modes
 
 PLAIN, CACHE_HIT, GROWN = "plain", "cache hit", "grown"
 GROWTH = 10
-PACKAGES = ("arrow-mapper", "pyarrow", "numpy", "datasets", "daft", "ray")
+PACKAGES = ("arrow-mapper", "pyarrow", "numpy", "datasets", "polars", "daft", "ray")
 
 
 def _machine():

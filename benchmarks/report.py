@@ -10,7 +10,6 @@ from .figures import CACHE_HIT, GROWN, GROWTH, PLAIN, Figures
 from .targets import targets
 
 SIDE_MEASURES = (
-    ("a pool's second job", "mapper-second-job", PLAIN),
     ("cache hit", "mapper", CACHE_HIT),
     ("cache hit of datasets", "datasets", CACHE_HIT),
     ("one worker", "mapper-one-worker", PLAIN),

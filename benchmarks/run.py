@@ -4,25 +4,21 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from .engines import NAMES
+from .engines import NAMES, suits
 from .figures import GROWN, GROWTH, PLAIN, Figures
 from .report import add_file_options, report
 from .rounds import Rounds
-from .targets import CACHED_WORKLOADS, CLUSTER_WORKLOADS, GROWN_WORKLOADS
+from .targets import CACHED_WORKLOADS, GROWN_WORKLOADS
 from .workloads import WORKLOADS
 
-EXTRAS = ("memory", "cache-hit", "second-job", "one-worker", "growth")
+EXTRAS = ("memory", "cache-hit", "one-worker", "growth")
 
 
 def _engines_for(workload, engines, extras):
-    chosen = [
-        name for name in NAMES if name in engines and (name != "mapper-ray" or workload in CLUSTER_WORKLOADS)
-    ]
-    if "mapper" in chosen:
-        for extra, its_workload in (("second-job", "tiny"), ("one-worker", "skew")):
-            if extra in extras and workload == its_workload:
-                chosen.append(f"mapper-{extra}")
-    return chosen
+    chosen = [name for name in NAMES if name in engines]
+    if "mapper" in chosen and "one-worker" in extras:
+        chosen.append("mapper-one-worker")
+    return [name for name in chosen if suits(name, workload)]
 
 
 def _plan(arguments):
@@ -60,7 +56,7 @@ def _arguments():
 def main():
     arguments = _arguments()
     figures = Figures(arguments.scale)
-    sampled = NAMES if "memory" in arguments.extras else ()
+    sampled = NAMES.keys() - {"mapper-second-job"} if "memory" in arguments.extras else ()
     for workload, rows, case, engines, cached in _plan(arguments):
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
             folder = Path(name).absolute()

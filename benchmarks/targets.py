@@ -4,13 +4,23 @@ import math
 import operator
 from dataclasses import dataclass
 
-from .engines import NAMES, PEERS
+from .engines import CLUSTER_WORKLOADS, NAMES, PEERS, suits
 from .figures import CACHE_HIT, GROWN, GROWTH
 from .workloads import WORKLOADS
 
-CLUSTER_WORKLOADS = GROWN_WORKLOADS = ("rows", "audio")
+GROWN_WORKLOADS = ("rows", "audio")
 CACHED_WORKLOADS = ("tiny", "rows")
-FLOOR_RATIO = 1.25
+LEADS = {("rows", "datasets"): 4, ("rows", "polars"): 1.4, ("tokens", "datasets"): 1.2}
+"""Where being merely faster than a peer is not enough."""
+FLOOR_RATIOS = {
+    ("rows", "mapper-second-job"): 1.1,
+    ("tokens", "mapper-second-job"): 0.9,
+    ("tensors", "mapper-second-job"): 1.1,
+    ("tensors", "mapper"): 1.5,
+    ("audio", "mapper-second-job"): 1,
+    ("audio", "mapper"): 1,
+    ("skew", "mapper"): 1.1,
+}
 MEMORY_ALLOWANCE_MB = 100
 
 _RELATIONS = {"above": operator.gt, "at least": operator.ge, "at most": operator.le}
@@ -35,17 +45,16 @@ class Target:
 
 def _speed(figures):
     seconds = figures.seconds
-    cold_start = seconds("tiny", "mapper")
     for name in [name for name in WORKLOADS if name != "tiny"]:
-        ours = seconds(name, "mapper")
-        for peer in PEERS:
-            yield Target(name, f"speed against {NAMES[peer]}", seconds(name, peer) / ours, "above", 1)
-        ratio = ours / (FLOOR_RATIO * seconds(name, "floor") + cold_start)
-        yield Target(
-            name, f"time against {FLOOR_RATIO} times the floor's plus the cold start", ratio, "at most", 1
-        )
-    ratio = seconds("rows", "datasets") / seconds("rows", "mapper")
-    yield Target("rows", "speed against datasets", ratio, "at least", 4)
+        for peer in (peer for peer in PEERS if suits(peer, name)):
+            ratio, lead = seconds(name, peer) / seconds(name, "mapper"), LEADS.get((name, peer))
+            yield Target(
+                name, f"speed against {NAMES[peer]}", ratio, "at least" if lead else "above", lead or 1
+            )
+    for (name, engine), bound in FLOOR_RATIOS.items():
+        when = "on a new pool" if engine == "mapper" else "as a second job"
+        ratio = seconds(name, engine) / seconds(name, "floor")
+        yield Target(name, f"time {when}, against the floor", ratio, "at most", bound)
     ratio = seconds("skew", "mapper-one-worker") / seconds("skew", "mapper")
     yield Target("skew", "speed of two workers against one", ratio, "at least", 1.8)
 
@@ -54,7 +63,7 @@ def _small_jobs(figures):
     seconds = figures.seconds
     theirs = seconds("tiny", "datasets")
     yield Target(
-        "tiny", "time on a new pool, against datasets", seconds("tiny", "mapper") / theirs, "at most", 2
+        "tiny", "time on a new pool, against datasets", seconds("tiny", "mapper") / theirs, "at most", 1.25
     )
     ratio = theirs / seconds("tiny", "mapper-second-job")
     yield Target("tiny", "speed as a pool's second job, against datasets", ratio, "at least", 3)

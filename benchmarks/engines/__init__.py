@@ -10,12 +10,16 @@ from dataclasses import dataclass, field
 
 import psutil
 
+CLUSTER_WORKLOADS = ("rows", "audio")
+
 
 @dataclass(frozen=True)
 class Engine:
     module: str
     options: dict = field(default_factory=dict)
     reaches_outward: bool = False
+    only: tuple = ()
+    """The workloads that it suits, if not all."""
 
     def load(self):
         networks = [name for name, link in psutil.net_if_stats().items() if link.isup]
@@ -28,11 +32,11 @@ class Engine:
 ENGINES = {
     "floor": Engine("floor"),
     "mapper": Engine("mapper"),
-    "mapper-one-worker": Engine("mapper", {"workers": 1}),
+    "mapper-one-worker": Engine("mapper", {"workers": 1}, only=("skew",)),
     "mapper-second-job": Engine("mapper_second_job"),
-    "mapper-ray": Engine("mapper_ray", reaches_outward=True),
+    "mapper-ray": Engine("mapper_ray", reaches_outward=True, only=CLUSTER_WORKLOADS),
     "datasets": Engine("datasets"),
-    "polars": Engine("polars"),
+    "polars": Engine("polars", only=("rows", "tokens", "skew", "tiny")),
     "daft:threads": Engine("daft", {"use_process": False}, reaches_outward=True),
     "daft:processes": Engine("daft", {"use_process": True}, reaches_outward=True),
     "ray-data:arrow": Engine("ray_data", {"from_parquet": False}, reaches_outward=True),
@@ -43,6 +47,7 @@ ENGINES = {
 NAMES = {
     "floor": "floor",
     "mapper": "mapper",
+    "mapper-second-job": "mapper, second job",
     "mapper-ray": "mapper on Ray",
     "datasets": "datasets",
     "polars": "Polars",
@@ -54,3 +59,7 @@ PEERS = ("datasets", "polars", "daft", "ray-data")
 
 def modes(engine):
     return [name for name in ENGINES if name.partition(":")[0] == engine]
+
+
+def suits(engine, workload):
+    return all(workload in (ENGINES[mode].only or [workload]) for mode in modes(engine))
