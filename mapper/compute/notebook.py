@@ -122,19 +122,21 @@ class Notebook:
         `shapes` gives for each output row what its columns do not show, and `alone` the output of one call.
         """
         if self._is_worth(self._seconds_a_call):
-            self._note_rows(
-                [batch], numbers, rows, counts, shapes(), alone, self._seconds_a_call * len(numbers)
-            )
+            seconds, passed = self._seconds_a_call * len(numbers), passed_in(rows, self._builder)
+            self._note_rows([batch], numbers, rows, passed, counts, shapes(), alone, seconds)
 
     def note_batch(
         self, table: pa.Table, numbers: Sequence[int], rows: Rows, mask: list[bool] | None
     ) -> None:
         plan, count, seconds = self._plan, len(numbers), self._seconds_a_call
+        passed = functools.cache(lambda: passed_in(rows, self._builder))
         least_seconds = 0 if self._has_few_batches else min(count * WORTH_NOTING_SECONDS, DEAR_BATCH_SECONDS)
         if self._is_worth(seconds, least_seconds) and numbers[-1] - numbers[0] + 1 == count:
-            scope, section = self._scope(rows), self._sections[True]
+            scope, section = self._scope(rows, passed()), self._sections[True]
             kept = "" if mask is None else np.packbits(mask).tobytes().hex()
-            pattern = self._pattern(section, scope, rows, self._builder.latest, numbers[0], rows.count, kept)
+            pattern = self._pattern(
+                section, scope, rows, passed(), self._builder.latest, numbers[0], rows.count, kept
+            )
             key = key_of_batch(table, scope.read, numbers[0], plan)
             self._enter(section, key[None], numbers[:1], count, pattern, seconds)
         self.is_uneven |= mask is None and rows.count != count
@@ -148,39 +150,39 @@ class Notebook:
                 returns = dict.fromkeys(rows.returns, number)
                 return Rows(columns, stop - start, lambda _: number, {}, returns, rows.keeps_column_order)
 
-            self._note_rows(table.to_batches(), numbers, rows, mask, [None] * count, alone, seconds)
+            self._note_rows(table.to_batches(), numbers, rows, passed(), mask, [None] * count, alone, seconds)
 
     def _note_rows(
         self,
         batches: list[pa.RecordBatch],
         numbers: Sequence[int],
         rows: Rows,
+        passed: frozenset[str],
         counts: Sequence[int] | None,
         shapes: Iterable[Hashable],
         alone: Callable[[int], Rows],
         seconds: float,
     ) -> None:
-        scope, section, builder = self._scope(rows), self._sections[False], self._builder
-        signs = [None] if len(numbers) == 1 else self._signs(rows, counts, shapes)
+        scope, section, builder = self._scope(rows, passed), self._sections[False], self._builder
+        signs = [None] if len(numbers) == 1 else self._signs(rows, passed, counts, shapes)
         kinds = len(set(signs))
         if kinds > FREE_PATTERNS + PATTERNS_A_SECOND * seconds:
             return
 
-        def pattern_of(own: Rows, facts: Facts, index: int) -> int:
+        def pattern_of(own: Rows, own_passed: frozenset[str], facts: Facts, index: int) -> int:
             count = 0 if not facts.count else MANY if self._plan.kind == "flat_map" else 1
-            return self._pattern(section, scope, own, facts, numbers[index], count)
+            return self._pattern(section, scope, own, own_passed, facts, numbers[index], count)
+
+        def pattern_alone(index: int) -> int:
+            own_passed = passed_in(own := alone(index), builder)
+            return pattern_of(own, own_passed, builder.facts_of(own.without(own_passed)), index)
 
         patterns: Any
         if kinds == 1:
-            patterns = pattern_of(rows, builder.latest, 0)
+            patterns = pattern_of(rows, passed, builder.latest, 0)
         else:
             firsts = dict(zip(reversed(signs), reversed(range(len(signs))), strict=True))
-            found = {
-                sign: pattern_of(
-                    own := alone(index), builder.facts_of(own.without(passed_in(own, builder))), index
-                )
-                for sign, index in firsts.items()
-            }
+            found = {sign: pattern_alone(index) for sign, index in firsts.items()}
             patterns = [found[sign] for sign in signs]
         starts = [0, *accumulate(batch.num_rows for batch in batches)]
         keys = [
@@ -189,11 +191,13 @@ class Notebook:
         ]
         self._enter(section, np.concatenate(keys), numbers, 1, patterns, seconds)
 
-    def _signs(self, rows: Rows, counts: Sequence[int] | None, shapes: Iterable[Hashable]) -> list[Hashable]:
+    def _signs(
+        self, rows: Rows, passed: frozenset[str], counts: Sequence[int] | None, shapes: Iterable[Hashable]
+    ) -> list[Hashable]:
         """One for each call."""
         if self._plan.kind == "filter":
             return list(counts or ())
-        builder, passed = self._builder, passed_in(rows, self._builder)
+        builder = self._builder
         by_column = (
             signs_of(column, builder.latest.fields[name], builder.rules.place(name), name in self._labelled)
             for name, column in rows.columns.items()
@@ -205,8 +209,8 @@ class Notebook:
             return signs
         return [tuple(dict.fromkeys(signs[start:stop])) for start, stop in pairwise([0, *accumulate(counts)])]
 
-    def _scope(self, rows: Rows) -> Scope:
-        seen, passed = self.seen, passed_in(rows, self._builder)
+    def _scope(self, rows: Rows, passed: frozenset[str]) -> Scope:
+        seen = self.seen
         usual = self._fields.keys() - self._builder.rules.removed if rows.keeps_column_order else set()
         self._named |= (self._builder.latest.fields.keys() - passed) | (usual ^ passed) | (read := self.read)
         self._named |= {key for key in list(seen.probed) if isinstance(key, str)}
@@ -220,12 +224,13 @@ class Notebook:
         section: _OpenSection,
         scope: Scope,
         rows: Rows,
+        passed: frozenset[str],
         facts: Facts,
         row: int,
         count: int,
         kept: str = "",
     ) -> int:
-        passed, merges = passed_in(rows, self._builder), rows.keeps_column_order
+        merges = rows.keeps_column_order
         fields = {
             name: Facts(count=facts.count, position=one.position) if name in passed else one
             for name, one in facts.fields.items()

@@ -63,11 +63,10 @@ class Strand(NamedTuple):
 
     def has(self, columns: Iterable[str]) -> bool:
         """Whether its file is right for these columns as it is. One that it lacks is null."""
-        stored = self.stored
-        return self.file is not None and all(
-            name in stored or (name not in self.passed and name not in self.file.part.columns)
-            for name in columns
-        )
+        if self.file is None:
+            return False
+        wanted = set(columns) - self.stored
+        return wanted.isdisjoint(self.passed) and wanted.isdisjoint(self.file.part.columns)
 
 
 def _picked(numbers: Numbers, at: Numbers) -> Numbers:
@@ -235,7 +234,7 @@ class Loom:
             if file.part in own:
                 cloth.add([file.part], file.schema, rows)
             else:
-                shown = [name for name in schema.names if name in file.part.columns]
+                shown = list(filter(set(file.part.columns).__contains__, schema.names))
                 part = dataclasses.replace(writer.link(file.part, file.path), columns=tuple(shown))
                 cloth.add([part], pa.schema(map(file.schema.field, shown)), rows)
                 cloth.linked += part.size

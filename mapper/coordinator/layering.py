@@ -28,6 +28,7 @@ from ..sources.tracing import Block, Linked, Trace, blocks_of, trace
 from ..sources.views.rows import Selection
 from ..values.kinds import field_to_bytes
 from ..values.metadata import tagged_fields
+from ..values.tables import without_columns
 
 MIN_SHARE_IN_USE = 0.1
 """Of the rows of some files. Below it, writing those rows anew frees more than it costs."""
@@ -87,7 +88,7 @@ class Layering:
         rows = source if origins is None else Selection(source, origins)
         traces = trace(source, passed, lambda root: self._layout.fs.can_link(root, self._layout.root))
         placed = [self._placed(one if origins is None else one.at(origins), rows) for one in traces]
-        if made := [name for name in schema.names if name not in set(passed)]:
+        if made := without_columns(schema, set(passed)).names:
             placed.append(self._placed(self._own(segments, made), None))
         copies = self._copies(placed)
         groups = tuple(group for one in placed for group in self._groups(one, copies))

@@ -47,6 +47,9 @@ _KINDS_OF_TYPES = {
     STRUCT: [pa.struct([])],
 }
 _KIND_BY_ID = {example.id: kind for kind, examples in _KINDS_OF_TYPES.items() for example in examples}
+_WITHOUT_PARAMETERS = {
+    example.id: example for kind in (NULL, *NUMBERS, STRING, DATE) for example in _KINDS_OF_TYPES[kind]
+}
 
 
 def kind_of(type_: pa.DataType) -> str:
@@ -131,6 +134,8 @@ def with_fields(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.F
 def contains(type_: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
     if test(type_):
         return True
+    if type_.id in _WITHOUT_PARAMETERS:
+        return False
     if extension_name(type_):
         return contains(type_.storage_type, test)
     return any(contains(type_.field(index).type, test) for index in range(type_.num_fields))
@@ -184,7 +189,14 @@ def schema_from_bytes(data: bytes) -> pa.Schema:
 
 
 def field_to_bytes(field: pa.Field) -> bytes:
+    if (type_id := field.type.id) in _WITHOUT_PARAMETERS and field.metadata is None:
+        return _simple_field_bytes(type_id, field.nullable)
     return schema_to_bytes(pa.schema([field.with_name("")]))
+
+
+@functools.cache
+def _simple_field_bytes(type_id: int, nullable: bool) -> bytes:
+    return schema_to_bytes(pa.schema([pa.field("", _WITHOUT_PARAMETERS[type_id], nullable)]))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -123,7 +123,8 @@ def with_declared(schema: pa.Schema, declared: pa.Schema) -> pa.Schema:
     """With the declaration's metadata, which says nothing of the other columns."""
     if not declared.metadata:
         return schema
-    own = {name: feature for name, feature in features_of(declared).items() if name in schema.names}
+    names = set(schema.names)
+    own = {name: feature for name, feature in features_of(declared).items() if name in names}
     merged = schema.with_metadata({**(schema.metadata or {}), **declared.metadata})
     return with_features(merged, {**features_of(schema), **own})
 

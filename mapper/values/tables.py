@@ -12,7 +12,7 @@ from .buffers import TooLarge
 from .columns import OutputColumn, PassedColumn
 from .conform import conform_columns
 from .encode import Site, checked_name
-from .facts import OLD_COLUMN_ROW, PYTHON, Facts, Form
+from .facts import INPUT, OLD_COLUMN_ROW, PYTHON, Facts, Form
 from .features import stored_field
 from .inherited import still_holds, without_false_labels
 from .kinds import NULL, STRUCT
@@ -68,9 +68,12 @@ class SchemaRules:
         return {name: index for index, name in enumerate(self.source.names)}
 
     def place(self, name: str) -> Place:
-        if name in self.declared_fields:
-            return Place(name, self.declared_fields[name], is_declared=True)
-        return Place(name, self.source_fields.get(name))
+        return self._places.get(name) or Place(name)
+
+    @cached_property
+    def _places(self) -> dict[str, Place]:
+        own = {name: Place(name, one) for name, one in self.source_fields.items()}
+        return own | {name: Place(name, one, is_declared=True) for name, one in self.declared_fields.items()}
 
     def schema(self, facts: Facts) -> pa.Schema:
         """Raises `SchemaError` where the rows have no schema in common."""
@@ -90,8 +93,9 @@ class SchemaRules:
         )
         fields = [self._field(name, columns[name], facts.count) for name in names]
         fields += [one for one in self.declared if one.name not in columns]
+        described = fields if self.source.metadata else ()
         intact = {
-            one.name: one.name for one in fields if self._is_intact(one, columns.get(one.name, Facts()))
+            one.name: one.name for one in described if self._is_intact(one, columns.get(one.name) or Facts())
         }
         return with_declared(pa.schema(fields, metadata_for(self.source, intact)), self.declared)
 
@@ -99,6 +103,9 @@ class SchemaRules:
         """A column that is still what it was gets its own field back, without the tags added to read it."""
         if name in self.declared_fields:
             return self.declared.field(name)
+        if name in self.source_indices and all(form.origin == INPUT for form in facts.forms):
+            own = self.source.field(self.source_indices[name])
+            return own if own.nullable or facts.count >= slots else own.with_nullable(True)
         resolved = without_false_labels(resolve(name, facts, self.place(name), slots), facts)
         old = self.source_fields.get(name)
         if old is None or not old.type.equals(resolved.type, check_metadata=True):
@@ -198,7 +205,7 @@ class TableBuilder:
         for ordinal, (key, column) in enumerate(rows.columns.items()):
             if not isinstance(key, str):
                 raise Unstorable(f"column names must be strings, and {key!r} is not.")
-            name = checked_name(key, Place(ascii(key)))
+            name = key if type(key) is str and key.isascii() else checked_name(key, Place(ascii(key)))
             site = Site(self.rules.place(name), locate, may_be_large=stop - start == 1)
             whole = column if (start, stop) == (0, rows.count) else column.slice(start, stop)
             arrays[name], seen.fields[name] = whole.encode(site)
