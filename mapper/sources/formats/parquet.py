@@ -14,6 +14,7 @@ from ...fs.interface import Stamp
 from ...stored import stored
 from ...values.batches import size_of
 from ...values.buffers import list_parts, numbers_of
+from ...values.width import scale_for
 from ...warning import warn
 from ..fragment import Fragment, InputFile, Reader
 
@@ -69,11 +70,13 @@ class _ParquetReader(Reader):
         self.seek_rows = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
         self._batch_rows = batch_rows
         self._columns = None if columns is None else list(columns)
+        self._scale = scale_for(len(columns) if columns else self.file.metadata.num_columns)
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         for index in range(seek_index, len(self.groups)):
             group = self.groups[index]
             rows = min(self._batch_rows, 1 + BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
+            rows = int(rows * self._scale)
             yield from self.file.iter_batches(rows, [index], self._columns, use_threads=False)
 
 

@@ -17,6 +17,7 @@ import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
 from ...values.buffers import from_bytes, from_numbers
+from ...values.width import scale_for
 from .cells import bytes_of
 from .file import TextFile
 
@@ -70,13 +71,14 @@ class Dialect:
             opened,
         )
 
-    def records(self, file: TextFile, block_chars: int = 0) -> Iterator[Records]:
-        """A block at a time. Empty lines are none."""
+    def records(self, file: TextFile, block_chars: int = 0, width: int = 0) -> Iterator[Records]:
+        """A block at a time, of rows of about `width` cells. Empty lines are none."""
+        block_chars = block_chars or int(BLOCK_CHARS * scale_for(width))
         mark, cell, opened = self._cell()
         unfinished = re.compile(rf"(?:{cell}{mark}){_MANY}(?:{opened}|{cell}\r?)")
         pieces, rest, line, more = file.pieces(), "", 1, b" "
         while more:
-            more = file.read_on(pieces, rest, block_chars or BLOCK_CHARS, line)
+            more = file.read_on(pieces, rest, block_chars, line)
             # The last line may lack its ending, or be the mark with which DOS ends a file.
             data = b"" if not more and rest in ("", "\x1a") else rest.encode() + (more or b"\n")
             breaks = _line_ends(data)

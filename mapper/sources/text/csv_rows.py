@@ -34,7 +34,7 @@ class CsvRows:
         """Every cell as text, and in a last column each row's line."""
         heading, warn = self._heading, self._file.warn
         top = "the header was" if heading.has_header else "the rows were"
-        for records in self._dialect.records(self._file):
+        for records in self._dialect.records(self._file, width=len(self._names)):
             if self._ends_in_returns is None:
                 self._ends_in_returns = records.texts[0].as_py()[-1] == "\r"
             first = int(np.searchsorted(records.lines, heading.line + heading.has_header))
