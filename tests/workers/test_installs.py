@@ -1,12 +1,15 @@
 """Workers run the coordinator's copy of this project, and leave the user's names alone."""
 
 import json
+import os
 import shutil
+import time
 
 import pytest
 from helpers import REPOSITORY, numbers
 
 import mapper
+from mapper_workers.shipping.contents import content_of
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
@@ -39,3 +42,15 @@ def test_a_users_own_workers_module_is_theirs(scripts):
         print(mapper.Pool(workers=1).map(fn, {"x": [4]})[0]["y"])
     """
     assert scripts.run(source).stdout == "8\n"
+
+
+def test_one_process_sees_each_edit_of_a_source_that_the_installer_hashed(scripts, monkeypatch):
+    os.utime(source := scripts.write("site-packages/edited/__init__.py", "STEP = 1"), (0, 0))
+    scripts.write("site-packages/edited-1.0.dist-info/RECORD", "edited/__init__.py,sha256=first,1")
+    monkeypatch.syspath_prepend(scripts.folder / "site-packages")
+    digests = [content_of("edited"), content_of("edited")]
+    for later, step in enumerate((2, 3, 2), start=1):
+        source.write_text(f"STEP = {step}")
+        os.utime(source, (time.time() + later,) * 2)
+        digests.append(content_of("edited"))
+    assert [digests.index(one) for one in digests] == [0, 0, 2, 3, 2]

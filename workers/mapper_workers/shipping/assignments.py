@@ -111,12 +111,17 @@ def _scans_of(module: ModuleType) -> Iterator[_Scan]:
         yield _scan_file(path := attributes["__file__"], os.stat(path).st_mtime_ns)
     if module.__name__ == "__main__":
         cells = attributes.get("_ih") or sys.orig_argv  # A notebook's history, or the code after `-c`.
-        yield from map(_scan, cells)
+        yield from map(_scan_cell, cells)
 
 
 @functools.lru_cache(maxsize=4096)
 def _scan_file(path: str, _changed_ns: int) -> _Scan:
     return _scan(Path(path).read_text("utf-8", "replace"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _scan_cell(source: str) -> _Scan:
+    return _scan(source)
 
 
 def _scan(source: str) -> _Scan:

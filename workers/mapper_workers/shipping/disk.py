@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import NamedTuple
 
 from .capture import modules_named_by
 from .origins import find_on_disk, is_users_file, spec_location
@@ -46,15 +48,26 @@ def follow_imports(names: Iterable[str]) -> DiskImports:
         if not is_users_file(name, location):
             found.installed.add(name)
         elif os.path.isfile(location):
-            source = Path(location).read_bytes()
-            tree = _parse(source, location)
-            found.digests[name] = _digest(source, tree)
+            outline = _outline_of(Path(location).read_bytes(), location, is_loaded=name in sys.modules)
+            found.digests[name] = outline.digest
             found.files.add(location)
-            found.names_read.update(_names_in(tree, is_loaded=name in sys.modules))
-            pending.extend(modules_named_by(_imports_in(tree), spec.parent))
+            found.names_read.update(outline.names)
+            pending.extend(modules_named_by(outline.imports, spec.parent))
     if found.digests.keys() - sys.modules.keys():
         found.in_memory = found.digests.keys() & sys.modules.keys()
     return found
+
+
+class _Outline(NamedTuple):
+    digest: str
+    names: frozenset[str]
+    imports: tuple[Import, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _outline_of(source: bytes, location: str, is_loaded: bool) -> _Outline:
+    tree = _parse(source, location)
+    return _Outline(_digest(source, tree), frozenset(_names_in(tree, is_loaded)), tuple(_imports_in(tree)))
 
 
 def _names_in(tree: ast.Module | None, is_loaded: bool) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Tell credentials by their names. A new key changes no result."""
 
+import functools
 import re
 from collections.abc import Mapping
 
@@ -15,6 +16,7 @@ def may_be_secret(name: str) -> bool:
     return bool(_SECRET_WORD.search(name))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_secret(name: str) -> bool:
     """Leaves out `MAX_TOKENS` and `SORT_KEY`."""
     return bool(_PLAINLY_SECRET.search(name))
@@ -24,8 +26,8 @@ class Redactor:
     """Puts the name of a secret variable in place of its value, which a script may have copied."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        pairs = sorted(environment.items(), reverse=True)
-        self._names = {value: f"${name}" for name, value in pairs if is_secret(name) and value}
+        names = sorted(filter(is_secret, environment), reverse=True)
+        self._names = {value: f"${name}" for name in names if (value := environment.get(name))}
         self._encoded = [value.encode(errors="surrogatepass") for value in self._names]
 
     def may_apply_to(self, data: bytes) -> bool:
