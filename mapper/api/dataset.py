@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -117,7 +118,7 @@ class Dataset(JobMethods):
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The rows at these indices. A torch `DataLoader` fetches each batch through this."""
         batches = self._source.take(checked_indices(indices, len(self)))
-        return [row for batch in batches for row in self._formatter.rows(batch)]
+        return list(itertools.chain.from_iterable(map(self._formatter.rows, batches)))
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._pieces():

@@ -1,5 +1,6 @@
 """Arrow data in the format that a dataset hands out."""
 
+import itertools
 from typing import Any
 
 import pyarrow as pa
@@ -36,11 +37,17 @@ class Formatter:
         """An iterator. Arrays are copied, and images opened, only as their row comes."""
         if self._format in TABLE_FORMATS:
             return (self.table(pa.Table.from_batches([batch.slice(i, 1)])) for i in range(batch.num_rows))
-        if not self._fields:
-            return ({} for _ in range(batch.num_rows))
         names = list(self._fields)
-        columns = [self.values(name, batch.column(name)) for name in names]
-        return (dict(zip(names, row)) for row in zip(*columns))  # noqa: B905
+        arrays = batch.columns if batch.num_columns == len(names) else map(batch.column, names)
+        columns = list(map(self.values, names, arrays))
+        if self._to_thaw:
+            return map(dict, map(zip, itertools.repeat(names), zip(*columns, strict=True)))
+        # Several times quicker than making each dict whole.
+        rows: list[dict[str, Any]] = [{} for _ in range(batch.num_rows)]
+        for name, values in zip(names, columns, strict=True):
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return iter(rows)
 
     def values(self, name: str, array: pa.Array) -> Any:
         if name not in self._to_thaw:
@@ -61,7 +68,9 @@ class Formatter:
             import polars
 
             return polars.from_arrow(table)
-        return {name: self._column(name, table[name]) for name in table.column_names}
+        return {
+            name: self._column(name, column) for name, column in zip(self._fields, table.columns, strict=True)
+        }
 
     def _column(self, name: str, column: pa.ChunkedArray) -> Any:
         if name not in self._to_thaw:

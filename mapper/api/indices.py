@@ -29,6 +29,8 @@ def checked_index(key: Any, rows: int) -> int:
 
 
 def checked_indices(keys: Iterable[Any], rows: int) -> Indices:
+    if type(keys) is list and set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < rows:
+        return np.array(keys, np.int64)
     array = np.asarray(keys) if hasattr(keys, "__array__") or isinstance(keys, range) else None
     if array is None or array.ndim != 1 or array.dtype.kind not in "iu" or not len(array):
         return np.array([checked_index(key, rows) for key in keys], np.int64)

@@ -17,8 +17,8 @@ class Mapped(NamedTuple):
     identity: tuple[int, ...]
 
 
-def identity_of(fd: int) -> tuple[int, ...]:
-    stat = os.fstat(fd)
+def identity_of(file: int | str) -> tuple[int, ...]:
+    stat = os.stat(file)
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
@@ -37,8 +37,11 @@ def release_pages(mapped: pa.Buffer) -> None:
 def mapped_resident_bytes() -> int | None:
     """How much of this process's resident memory is pages of files, where the system says."""
     try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read(256).split()[2]) * mmap.PAGESIZE
+        fd = os.open("/proc/self/statm", os.O_RDONLY)  # A scan asks often, and `open` takes twice as long.
+        try:
+            return int(os.read(fd, 256).split()[2]) * mmap.PAGESIZE
+        finally:
+            os.close(fd)
     except OSError:
         return None
 

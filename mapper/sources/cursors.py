@@ -12,15 +12,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..fs.mapping import mapped_resident_bytes
+from ..fs.mapping import Mapped, mapped_resident_bytes
 from .fragment import Fragment, Reader
 from .peek import Places, places_of, read_row
 
 MAX_OPEN = 512
 MAX_OPEN_DECODERS = 4
 MAX_REMEMBERED_ARRAYS = 50_000
-RESIDENT_BYTES = 64 << 20
-LOOK_BYTES = 16 << 20
+RESIDENT_BYTES = 24 << 20
+LOOK_BYTES = 8 << 20
 FAULT_BYTES = 1 << 20
 """Roughly the most that the kernel maps in when one row is touched."""
 WASTED_PASSES = 3
@@ -47,14 +47,14 @@ class Cursor:
         self.fragment = fragment
         return self
 
-    def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
+    def locate(self, row: int, remembers: bool = True) -> tuple[pa.RecordBatch, int]:
         """The batch that holds a row, and the row's place in it."""
         if not self._start <= row < self._stop:
             seek_rows = self.reader.seek_rows
             index = bisect.bisect_right(seek_rows, row) - 1
             if (batch := self.remembered.get(index)) is not None:
                 return batch, row - seek_rows[index]
-            self._move_to(row, index)
+            self._move_to(row, index, remembers)
         return self._batch, row - self._start
 
     def peek(self, row: int) -> list[Any] | None:
@@ -69,7 +69,7 @@ class Cursor:
             places = self.places[index] = places_of(batch, file) if file.path == self.fragment.path else ()
         return read_row(file, places, row - seek_rows[index]) if places else None
 
-    def _move_to(self, row: int, index: int) -> None:
+    def _move_to(self, row: int, index: int, remembers: bool) -> None:
         seek_rows = self.reader.seek_rows
         # Taken out of hand, so that after an error or a Ctrl-C the next read starts clean.
         batches, stop = self._batches, self._stop
@@ -85,6 +85,7 @@ class Cursor:
                 self._batches, self._batch, self._start, self._stop = batches, batch, start, stop
                 if (
                     is_jump
+                    and remembers
                     and not self.reader.decodes
                     and list(seek_rows[index : index + 2]) == [start, stop]
                 ):
@@ -105,7 +106,21 @@ class _OpenCursors:
 
     def read(self, owner: str, fragment: Fragment, row: int, wanted_rows: int) -> tuple[pa.RecordBatch, int]:
         """As `Cursor.locate`. Each owner has its own cursors, so that two readers do not drag one about."""
-        key = (owner, fragment.path)
+        return self._locate(owner, fragment, row, wanted_rows, remembers=True)[1:]
+
+    def block(self, owner: str, fragment: Fragment, row: int) -> tuple[pa.RecordBatch, Mapped | None]:
+        """The batch that holds a row, for one look, and its file."""
+        reader, batch, _ = self._locate(owner, fragment, row, 1, remembers=False)
+        return batch, reader.mapped
+
+    def reader(self, owner: str, fragment: Fragment) -> Reader:
+        cursor = self._borrow(key := (owner, fragment.path), fragment)
+        with self._lock:
+            self._touch(cursor, 0)
+            self._keep(key, cursor)
+        return cursor.reader
+
+    def _borrow(self, key: Hashable, fragment: Fragment) -> Cursor:
         with self._lock:
             # Out of the table while in use: another thread then opens its own.
             cursor = self._views.pop(key, None) or self._decoders.pop(key, None)
@@ -117,20 +132,31 @@ class _OpenCursors:
         try:
             # Every time: touching a mapped file that has been cut short would be a SIGBUS.
             fragment.check(is_open=cursor is not None)
-            cursor = cursor or Cursor(fragment)
-            known = len(cursor.remembered)
-            batch, offset = cursor.locate(row)
+            return cursor or Cursor(fragment)
+        except (pa.ArrowException, OSError) as error:
+            raise fragment.explain(error) from error
+
+    def _locate(
+        self, owner: str, fragment: Fragment, row: int, wanted_rows: int, remembers: bool
+    ) -> tuple[Reader, pa.RecordBatch, int]:
+        cursor = self._borrow(key := (owner, fragment.path), fragment)
+        known = len(cursor.remembered)
+        try:
+            batch, offset = cursor.locate(row, remembers)
         except (pa.ArrowException, OSError) as error:
             raise fragment.explain(error) from error
         used_rows = min(wanted_rows, batch.num_rows - offset)
         if cursor.reader.decodes and self._is_thrashing(cursor, used_rows) and fragment.unpack():
-            return batch, offset  # The next read opens the unpacked copy.
+            return cursor.reader, batch, offset  # The next read opens the unpacked copy.
         with self._lock:
             self._remembered_arrays += (len(cursor.remembered) - known) * batch.num_columns
-            self._touched.add(cursor.reader)
-            self._touched_bytes += FAULT_BYTES + used_rows * fragment.size // fragment.rows
+            self._touch(cursor, min(batch.get_total_buffer_size(), LOOK_BYTES // 2))
             self._keep(key, cursor)
-        return batch, offset
+        return cursor.reader, batch, offset
+
+    def _touch(self, cursor: Cursor, size: int) -> None:
+        self._touched.add(cursor.reader)
+        self._touched_bytes += max(FAULT_BYTES, size)
 
     def peek(self, owner: str, fragment: Fragment, row: int) -> list[Any] | None:
         cursor = self._views.get((owner, fragment.path))

@@ -56,6 +56,10 @@ class Fragment(ABC):
     @abstractmethod
     def path(self) -> str: ...
 
+    def present_path(self) -> str:
+        """Where the file is, should it have moved."""
+        return self.path
+
     @abstractmethod
     def open(self) -> Reader: ...
 

@@ -15,6 +15,7 @@ from ..fs.paths import fs_of
 from ..stored import stored
 from .cursors import open_cursors
 from .fragment import Fragment
+from .scattered.routes import Leg, Route
 from .source import BatchSource, Source
 
 
@@ -48,6 +49,11 @@ class FragmentSource(BatchSource):
         row += self._span.start
         index = bisect.bisect_right(self._starts, row) - 1
         return open_cursors.peek(self._owner, self._fragments[index], row - self._starts[index])
+
+    def routes(self) -> list[Route]:
+        names = self.schema.names
+        legs = [Leg(self._owner, fragment, names) for fragment in self._fragments]
+        return [Route(names, legs, self._span.start)] if names else []
 
     def window(self, start: int, stop: int) -> Source:
         span = self._span[start:stop]

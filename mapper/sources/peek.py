@@ -1,7 +1,7 @@
-"""Single rows of plain columns, read from their file without touching its mapping.
+"""Single rows of plain columns, read from their file straight into Python's values.
 
-To touch one value maps in hundreds of kilobytes around it, which must then be given back. For rows taken at
-random, that costs more than the row. A read of just its bytes costs neither time nor memory.
+As in `scattered`, the mapping is not touched. That package works on whole arrays, which for one row costs
+several times as much.
 """
 
 import os

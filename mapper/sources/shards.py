@@ -106,6 +106,9 @@ class Layer(Shard):
                 raise
             return use(f"{aside}/{self.name}")
 
+    def present_path(self) -> str:
+        return present_path(self.path)
+
     def pruned(self, names: Sequence[str]) -> Fragment:
         return dataclasses.replace(self, **_narrowed(self.columns, self.schema_bytes, frozenset(names)))
 

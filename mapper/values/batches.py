@@ -1,8 +1,8 @@
 """Cut and join record batches by their size in bytes."""
 
 import bisect
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, islice, pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,17 @@ from .conform import conform, conform_batch
 from .kinds import contains, extension_name, is_encoded, is_list_view, is_view, plain_type
 from .place import Place, Unstorable
 
+SLIGHT_BYTES = 1 << 12
 SMALL_BATCH_BYTES = 1 << 18
 AMPLE_ROWS, AMPLE_BYTES = 2048, 1 << 20
 """Past either, the fixed cost of a batch is slight."""
 RUN_BYTES = 8 << 10
 """Of neighbouring rows in one column. From here on, a slice costs less than taking its values."""
+LOOSE_BYTES = 64 << 10
+"""Less than this is not worth keeping a file mapped for."""
 MAX_UNJOINED_PIECES = 256
 """Each may keep a file mapped."""
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def size_of(batch: pa.RecordBatch) -> int:
@@ -28,6 +32,13 @@ def size_of(batch: pa.RecordBatch) -> int:
         return int(batch.nbytes)
     except pa.ArrowException:
         return int(batch.get_total_buffer_size())
+
+
+def own_size_of(batch: pa.RecordBatch) -> int:
+    """Without its dictionaries, which every slice counts whole, unless they are slight."""
+    if (size := batch.get_total_buffer_size()) <= SLIGHT_BYTES:
+        return int(size)
+    return size_of(batch) - size_of(batch.slice(0, 0))
 
 
 def rows_within(batch: pa.RecordBatch, max_rows: int, max_bytes: int) -> int:
@@ -40,6 +51,11 @@ def rows_within(batch: pa.RecordBatch, max_rows: int, max_bytes: int) -> int:
     while count > 1 and (size := size_of(batch.slice(0, count)) - shared) > max_bytes:
         count = max(1, min(count // 2, count * max_bytes // size + 1))
     return count
+
+
+def _is_within(batch: pa.RecordBatch, max_bytes: int) -> bool:
+    """Roughly. The whole buffers are far quicker to measure than the parts in use, but shared ones count once."""
+    return batch.get_total_buffer_size() <= max_bytes or size_of(batch) <= max_bytes
 
 
 def cut(batch: pa.RecordBatch, max_rows: int, max_bytes: int) -> Iterator[pa.RecordBatch]:
@@ -78,11 +94,19 @@ def coalesce(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """Join runs of small batches, which cost as much to handle as large ones. They share a schema."""
     runs: list[list[pa.RecordBatch]] = [[]]
     for batch in batches:
-        if len(batches) > 1 and size_of(batch) < SMALL_BATCH_BYTES:
+        if len(batches) > 1 and _is_within(batch, SMALL_BATCH_BYTES - 1):
             runs[-1].append(batch)
         else:
             runs += [[batch], []]
     return [joined for run in runs for joined in join_batches(run)]
+
+
+def coalesce_as_they_come(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Each small piece would otherwise keep its file mapped."""
+    joined = []
+    while group := list(islice(batches, MAX_UNJOINED_PIECES)):
+        joined += coalesce(group) if len(group) > 1 else group
+    return joined
 
 
 def join_batches(run: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
@@ -109,18 +133,44 @@ def take_rows(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> list[pa.Reco
     return [batch.slice(index, 1) for index in indices.tolist()]
 
 
+def take_columns(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> list[list[pa.Array]]:
+    """Each column's chunks, for indices that ascend. Much text in long runs is left where it lies."""
+    share = len(indices) / batch.num_rows
+    chunks: dict[int, list[pa.Array]] = {}
+    if share * batch.get_total_buffer_size() >= LOOSE_BYTES:
+        runs = _runs(indices)
+        for index, column in enumerate(batch.columns):
+            # Other types cost more to convert by the chunk than to copy.
+            if len(runs) == 1 or (
+                column.type in _TEXT_TYPES and share * column.get_total_buffer_size() >= RUN_BYTES * len(runs)
+            ):
+                chunks[index] = list(starmap(column.slice, runs))
+    if others := [index for index in range(batch.num_columns) if index not in chunks]:
+        copies = take_rows(batch.select(others) if chunks else batch, indices)
+        chunks |= {index: [copy.column(place) for copy in copies] for place, index in enumerate(others)}
+    return [chunks[index] for index in range(batch.num_columns)]
+
+
+def _runs(indices: NDArray[np.int64]) -> list[tuple[int, int]]:
+    """The start and the length of each run of consecutive numbers."""
+    edges = [0, *((indices[1:] - indices[:-1] != 1).nonzero()[0] + 1).tolist(), len(indices)]
+    numbers = indices.tolist()
+    return [(numbers[start], stop - start) for start, stop in pairwise(edges)]
+
+
 def _by_runs(batch: pa.RecordBatch, indices: NDArray[np.int64]) -> pa.RecordBatch | None:
     """Arrow takes lists an item at a time, and grows its buffer for text as it goes. Joining slices does neither."""
-    if len(indices) < 2 or (size := size_of(batch) * len(indices) // batch.num_rows) < RUN_BYTES:
-        return None
-    breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
-    if size < RUN_BYTES * batch.num_columns * (len(breaks) + 1) or any(
-        contains(field.type, lambda one: is_encoded(one) or is_view(one) or is_list_view(one))
-        for field in batch.schema
+    least = RUN_BYTES * batch.num_columns * (1 + int(np.count_nonzero(indices[1:] - indices[:-1] != 1)))
+    if (
+        len(indices) < 2
+        or _is_within(batch, least * batch.num_rows // len(indices))
+        or any(
+            contains(field.type, lambda one: is_encoded(one) or is_view(one) or is_list_view(one))
+            for field in batch.schema
+        )
     ):
         return None
-    edges = [0, *breaks.tolist(), len(indices)]
-    runs = list(zip(indices[edges[:-1]].tolist(), np.diff(edges).tolist(), strict=True))
+    runs = _runs(indices)
     columns = [pa.concat_arrays([column.slice(*run) for run in runs]) for column in batch.columns]
     return make_batch(batch.schema, len(indices), columns)
 
@@ -137,8 +187,13 @@ def reorder(batches: list[pa.RecordBatch], positions: NDArray[np.int64]) -> list
 
 
 def same_dictionaries(first: pa.RecordBatch, second: pa.RecordBatch) -> bool:
-    pairs = zip(_dictionaries(first.columns), _dictionaries(second.columns), strict=True)
+    coded = _columns_with(first.schema, types.is_dictionary)
+    pairs = zip(*(_dictionaries(list(map(one.column, coded))) for one in (first, second)), strict=True)
     return all(one.equals(other) for one, other in pairs)
+
+
+def _columns_with(schema: pa.Schema, test: Callable[[pa.DataType], bool]) -> list[int]:
+    return [index for index, type_ in enumerate(schema.types) if contains(type_, test)]
 
 
 def _dictionaries(arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:
@@ -175,11 +230,10 @@ def with_dictionaries_of(model: pa.RecordBatch, batch: pa.RecordBatch) -> pa.Rec
 
 def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A slice of a view column holds on to, and would write, the text of the whole column."""
+    if not (viewed := _columns_with(batch.schema, is_view)):
+        return batch
     columns = batch.columns
-    for index, field in enumerate(batch.schema):
-        if contains(field.type, is_view):
-            place = Place(field.name)
-            columns[index] = conform(
-                conform(columns[index], plain_type(field.type), place), field.type, place
-            )
+    for index in viewed:
+        place = Place((field := batch.schema.field(index)).name)
+        columns[index] = conform(conform(columns[index], plain_type(field.type), place), field.type, place)
     return make_batch(batch.schema, batch.num_rows, columns)

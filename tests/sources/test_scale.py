@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import manifest_of, numbers, shards_of, slow
+from helpers import manifest_of, numbers, shards_of, slow, write_arrow
 
 import mapper
 from mapper.api import exports
@@ -119,3 +119,45 @@ def test_reading_parquet_out_of_order_unpacks_it_once(one_row_group, decoded_row
     data, order = mapper.load(one_row_group), np.random.default_rng(0).integers(0, 200_000, 2000).tolist()
     assert [data[index]["x"] for index in order] == order
     assert sum(decoded_rows) < 6 * 200_000
+
+
+def text_of(lengths):
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    data = np.full(offsets[-1], ord("x"), np.uint8)
+    return pa.StringArray.from_buffers(len(lengths), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def test_one_column_of_a_shuffled_view_gathers_only_that_column(scripts, tmp_path):
+    table = pa.table({"x": range(100_000), "text": text_of([1000] * 100_000)})
+    write_arrow(tmp_path / "a.arrow", table, rows_a_batch=1000)
+    done = scripts.run("""
+    import pyarrow as pa, mapper
+    data = mapper.load("a.arrow")
+    for view in (data, mapper.concat([data, data.rename_columns(dict(x="y", text="z"))], axis=1)):
+        print(sum(view.shuffle(0)["x"]), pa.default_memory_pool().total_bytes_allocated() < 10e6)
+    """)
+    assert done.stdout == f"{sum(range(100_000))} True\n" * 2
+
+
+@pytest.mark.parametrize("kind", ["spread", slow("together"), slow("view"), slow("repeated")])
+def test_a_scan_sorted_by_length_gathers_few_long_rows_at_a_time(scripts, tmp_path, kind):
+    lengths = np.full(40_200, 20)
+    lengths[slice(200) if kind == "together" else slice(None, None, 201)] = 1_000_000
+    order = np.argsort(lengths, kind="stable")
+    order[-200:] = order[-1] if kind == "repeated" else order[-200:][::-1]
+    np.save(tmp_path / "order.npy", order)
+    table = pa.table({"text": text_of(lengths)})
+    if kind == "view":  # A type that is read through the mapping.
+        table = table.append_column("v", pa.array([None] * len(table), pa.list_view(pa.int8())))
+    write_arrow(tmp_path / "a.arrow", table, rows_a_batch=1000)
+    done = scripts.run("""
+    import numpy as np, pyarrow.compute, mapper
+    def megabytes(key):
+        return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key)) / 1000
+    data = mapper.load("a.arrow").select(np.load("order.npy"))
+    open("/proc/self/clear_refs", "w").write("5")  # Resets the peak.
+    before = megabytes("VmRSS")
+    print(sum(len(row["text"]) for row in data), megabytes("VmHWM") - before)
+    """)
+    total, megabytes = map(float, done.stdout.split())
+    assert (total, megabytes < 100) == (lengths.sum(), True), megabytes

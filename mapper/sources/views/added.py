@@ -1,6 +1,6 @@
 """The view that adds columns which a file does not hold: its partition's values, or a range of numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,16 @@ class Extended(View):
         batch, offset = self.inner.locate(row)
         return self._extend(batch.slice(offset, 1), np.array([row])), 0
 
-    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
+    def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
+        return self._extend_all(self.inner.take_sorted(indices), indices)
+
+    def _take_from_batches(self, indices: Indices, max_bytes: int | None) -> list[pa.RecordBatch]:
+        return list(self._extend_all(self.inner.take(indices, max_bytes), indices))
+
+    def _extend_all(self, batches: Iterable[pa.RecordBatch], rows: Indices) -> Iterator[pa.RecordBatch]:
         done = 0
-        return [
-            self._extend(batch, indices[done : (done := done + batch.num_rows)])
-            for batch in self.inner.take_sorted(indices)
-        ]
+        for batch in batches:
+            yield self._extend(batch, rows[done : (done := done + batch.num_rows)])
 
     def window(self, start: int, stop: int) -> Source:
         view = self._over(self.inner.window(start, stop))
@@ -53,9 +57,15 @@ class Extended(View):
         return view
 
     def pruned(self, names: Sequence[str]) -> Source:
+        wanted = set(names)
         view = self._over(self.inner.pruned([name for name in names if name not in self._added]))
-        view.schema = pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
+        view.schema = pa.schema(
+            [field for field in self.schema if field.name in wanted], self.schema.metadata
+        )
         return view
+
+    def narrowed(self, names: Sequence[str]) -> Source:
+        return self._narrowed_to_schema()
 
     def describe(self) -> dict[str, Any]:
         """The added columns follow from the files, whose own description stands for this view."""

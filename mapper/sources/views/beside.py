@@ -12,7 +12,9 @@ from ...stored import stored
 from ...values.batches import SMALL_BATCH_BYTES, join_batches, size_of
 from ...values.buffers import make_batch
 from ...values.metadata import features_of, with_features
+from ..scattered.routes import Route, renamed
 from ..source import Indices, Source
+from .view import Compound
 
 
 def set_beside(sources: Sequence[Source]) -> Source:
@@ -30,14 +32,14 @@ def set_beside(sources: Sequence[Source]) -> Source:
         name: feature
         for source in sources
         for name, feature in features_of(source.schema).items()
-        if name in source.schema.names
+        if source.schema.get_all_field_indices(name)
     }
     schema = pa.schema([field for source in sources for field in source.schema])
     return Beside(with_features(schema, features), sources)
 
 
 @stored
-class Beside(Source):
+class Beside(Compound):
     """The schema names the parts' columns, in any order."""
 
     def __init__(self, schema: pa.Schema, parts: Sequence[Source]) -> None:
@@ -70,8 +72,21 @@ class Beside(Source):
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         return self._aligned(part.batches(start, stop) for part in self._read)
 
-    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
-        return list(self._aligned(part.take_sorted(indices) for part in self._read))
+    def table(self, start: int, stop: int) -> pa.Table:
+        """Each column keeps its own chunks, so that none is cut or copied to suit another."""
+        if not self._homes:
+            return super().table(start, stop)
+        tables = [part.table(start, stop) for part in self._read]
+        columns = [tables[number].column(name) for name, (number, _) in self._homes.items()]
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
+        return self._aligned(part.take_sorted(indices) for part in self._read)
+
+    def routes(self) -> list[Route]:
+        if not all(own := [part.routes() for part in self._read]):
+            return []
+        return renamed([route for routes in own for route in routes], {name: name for name in self._homes})
 
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         found = (part.locate(row) for part in self._read)
@@ -98,15 +113,17 @@ class Beside(Source):
         parts = [part.pruned(kept) if kept else part for part, kept in zip(self.parts, own, strict=True)]
         return Beside(pa.schema([field for field in self.schema if field.name in wanted]), parts)
 
+    def narrowed(self, names: Sequence[str]) -> Source:
+        parts = [
+            part.narrowed([name for name in part.schema.names if name in self._homes]) for part in self._read
+        ]
+        return Beside(self.schema, parts)
+
     def describe(self) -> dict[str, Any]:
         return {"kind": "beside", "of": [part.describe() for part in self.parts]}
 
-    def check(self) -> None:
-        for part in self.parts:
-            part.check()
-
-    def paths(self) -> list[str]:
-        return [path for part in self.parts for path in part.paths()]
+    def _all_parts(self) -> list[Source]:
+        return self.parts
 
 
 class _Feed:

@@ -2,7 +2,7 @@
 
 import base64
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -15,10 +15,11 @@ from ...values.columns import arrow_column
 from ...values.encode import Site
 from ...values.facts import INPUT
 from ...values.intake import must_convert
-from ...values.kinds import schema_to_bytes
+from ...values.kinds import same_type, schema_to_bytes
 from ...values.metadata import features_of, metadata_for, overrides, tagged_fields, with_declared
 from ...values.place import Place
 from ...values.portable import from_portable, original_schema
+from ..scattered.routes import Route, renamed
 from ..source import Indices, Source
 from .view import View
 
@@ -38,15 +39,26 @@ class _ColumnView(View):
     @abstractmethod
     def _convert(self, batch: pa.RecordBatch) -> list[pa.RecordBatch]: ...
 
+    @property
+    def _read(self) -> Source:
+        """The inner source, as it is best read."""
+        return self.inner
+
+    def _convert_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (piece for batch in batches for piece in self._convert(batch))
+
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        return (piece for batch in self.inner.batches(start, stop) for piece in self._convert(batch))
+        return self._convert_all(self._read.batches(start, stop))
 
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         batch, offset = self.inner.locate(row)
         return self._convert(batch.slice(offset, 1))[0], 0
 
-    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
-        return [piece for batch in self.inner.take_sorted(indices) for piece in self._convert(batch)]
+    def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
+        return self._convert_all(self._read.take_sorted(indices))
+
+    def take(self, indices: Indices, max_bytes: int | None = None) -> list[pa.RecordBatch]:
+        return list(self._convert_all(self._read.take(indices, max_bytes)))
 
     def window(self, start: int, stop: int) -> Source:
         view = self._over(self.inner.window(start, stop))
@@ -58,6 +70,8 @@ class _ColumnView(View):
 class Projection(_ColumnView):
     """Some of the columns, by their names in `inner`, under new names."""
 
+    __slots__ = ("_narrowed",)
+    _narrowed: Source
     _names: dict[str, str]
 
     def __init__(self, inner: Source, names: dict[str, str]) -> None:
@@ -77,8 +91,29 @@ class Projection(_ColumnView):
     def _convert(self, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
         return [make_batch(self.schema, batch.num_rows, [batch.column(name) for name in self._names])]
 
+    @property
+    def _read(self) -> Source:
+        try:
+            return self._narrowed
+        except AttributeError:
+            self._narrowed = self.inner.narrowed(list(self._names))
+            return self._narrowed
+
+    def table(self, start: int, stop: int) -> pa.Table:
+        if not self._names:
+            return super().table(start, stop)
+        table = self._read.table(start, stop)
+        return pa.Table.from_arrays(list(map(table.column, self._names)), schema=self.schema)
+
+    def routes(self) -> list[Route]:
+        return renamed(self.inner.routes(), self._names)
+
+    def narrowed(self, names: Sequence[str]) -> Source:
+        return self
+
     def pruned(self, names: Sequence[str]) -> Source:
-        return Projection(self.inner, {old: new for old, new in self._names.items() if new in names})
+        wanted = set(names)
+        return Projection(self.inner, {old: new for old, new in self._names.items() if new in wanted})
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "columns", "names": list(map(list, self._names.items())), "of": self.inner.describe()}
@@ -101,9 +136,26 @@ class Cast(_ColumnView):
         return batch
 
     def pruned(self, names: Sequence[str]) -> Source:
-        view = self._over(self.inner.pruned([name for name in names if name in self.inner.schema.names]))
-        view.schema = pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
+        wanted, stored_names = set(names), set(self.inner.schema.names)
+        view = self._over(self.inner.pruned([name for name in names if name in stored_names]))
+        view.schema = pa.schema(
+            [field for field in self.schema if field.name in wanted], self.schema.metadata
+        )
         return view
+
+    def narrowed(self, names: Sequence[str]) -> Source:
+        return self._narrowed_to_schema()
+
+    def routes(self) -> list[Route]:
+        """Those of the inner source, if only the order of columns or their metadata changes."""
+        old = {field.name: field for field in self.inner.schema}
+        is_same = type(self) is Cast and all(
+            field.name in old
+            and same_type(old[field.name].type, field.type)
+            and field.nullable >= old[field.name].nullable
+            for field in self.schema
+        )
+        return renamed(self.inner.routes(), {name: name for name in self.schema.names}) if is_same else []
 
     def describe(self) -> dict[str, Any]:
         schema = base64.b64encode(schema_to_bytes(self.schema)).decode()
@@ -159,6 +211,12 @@ class Described(_ColumnView):
 
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         return self.inner.locate(row)
+
+    def table(self, start: int, stop: int) -> pa.Table:
+        return self.inner.table(start, stop)
+
+    def routes(self) -> list[Route]:
+        return self.inner.routes()
 
     def peek(self, row: int) -> list[Any] | None:
         return self.inner.peek(row)

@@ -20,8 +20,10 @@ from ...values.metadata import features_of, metadata_for, tagged_fields, with_fe
 from ...values.place import Place
 from ...values.resolve import Conflict, resolve_type
 from ...values.survey import survey
+from ..scattered.routes import Route, end_to_end
 from ..source import Indices, Source
 from .columns import Projection, cast
+from .view import Compound
 
 
 def join(sources: Sequence[Source]) -> Source:
@@ -38,7 +40,7 @@ def _reads_as(own: pa.Schema, common: pa.Schema) -> bool:
 
 
 @stored
-class Joined(Source):
+class Joined(Compound):
     def __init__(self, schema: pa.Schema, parts: Sequence[Source]) -> None:
         self.schema = schema
         self._hold(parts)
@@ -77,15 +79,17 @@ class Joined(Source):
         number = bisect.bisect_right(self._starts, row) - 1
         return self._parts[number].peek(row - self._starts[number])
 
-    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
-        found: list[pa.RecordBatch] = []
+    def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
         done = 0
         while done < len(indices):
             number = bisect.bisect_right(self._starts, int(indices[done])) - 1
             end = int(np.searchsorted(indices, self._starts[number + 1]))
-            found += self._parts[number].take_sorted(indices[done:end] - self._starts[number])
+            yield from self._parts[number].take_sorted(indices[done:end] - self._starts[number])
             done = end
-        return found
+
+    def routes(self) -> list[Route]:
+        filled = [part for part in self._parts if part.rows]
+        return end_to_end([part.routes() for part in filled], [part.rows for part in filled])
 
     def window(self, start: int, stop: int) -> Source:
         return self._with([part.window(first, last) for part, first, last in self._overlaps(start, stop)])
@@ -100,12 +104,8 @@ class Joined(Source):
     def describe(self) -> dict[str, Any]:
         return {"kind": "concat", "of": [part.describe() for part in self._parts]}
 
-    def check(self) -> None:
-        for part in self._parts:
-            part.check()
-
-    def paths(self) -> list[str]:
-        return [path for part in self._parts for path in part.paths()]
+    def _all_parts(self) -> list[Source]:
+        return self._parts
 
 
 def _common_schema(sources: Sequence[Source]) -> pa.Schema:
@@ -135,7 +135,8 @@ def _common_schema(sources: Sequence[Source]) -> pa.Schema:
         name: feature
         for source in reversed(sources)
         for name, feature in features_of(source.schema).items()
-        if name in source.schema.names and source.schema.field(name).type == schema.field(name).type
+        if source.schema.get_all_field_indices(name)
+        and source.schema.field(name).type == schema.field(name).type
     }
     kept = {name: features[name] for name in schema.names if name in features and name not in mislabelled}
     return with_features(schema.with_metadata(metadata_for(first, intact) or {}), kept)

@@ -1,5 +1,7 @@
 """The views of some rows, in any order."""
 
+import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,29 +13,51 @@ from ...errors import CorruptDataError
 from ...fs.interface import AnyPath
 from ...fs.paths import fs_of
 from ...stored import stored
-from ...values.batches import cut
-from ...values.buffers import numbers_of
-from ..source import PIECE_BYTES, Indices, Source, as_array
+from ...values.batches import cut, own_size_of, take_columns
+from ...values.buffers import TooLarge, numbers_of
+from ...values.width import scale_for
+from ..scattered.pieces import Allowance
+from ..scattered.routes import Route
+from ..source import PIECE_BYTES, BatchSource, Indices, Source, as_array
 from .view import View
 
-GATHER_BYTES = 16 << 20
+GATHER_BYTES = 8 << 20
+"""What a block of rows should take. One that proves to take twice as much is given up for a smaller one."""
 MAX_GATHER_ROWS = 1 << 16
+MIN_STRETCH_ROWS = 16
 LONG_RUN_BYTES = 1 << 18
 """Neighbouring rows of this size are read where they lie, and not copied."""
 
 
 def _gathered(source: Source, indices: range | Indices) -> Iterator[pa.RecordBatch]:
     row_bytes = max(source.size / max(source.rows, 1), 1)
-    block = min(1 + int(GATHER_BYTES / row_bytes), MAX_GATHER_ROWS)
-    for first in range(0, len(indices), block):
-        wanted = as_array(indices[first : first + block])
-        breaks = np.flatnonzero(np.diff(wanted) != 1) + 1
+    scale = scale_for(len(source.schema))
+    block_bytes, piece_bytes = int(GATHER_BYTES * scale), int(PIECE_BYTES * scale)
+    block = min(1 + int(block_bytes / row_bytes), MAX_GATHER_ROWS)
+    done = 0
+    while done < len(indices):
+        wanted = as_array(indices[done : done + block])
+        breaks = (wanted[1:] - wanted[:-1] != 1).nonzero()[0]
         if not len(breaks) or len(wanted) * row_bytes >= (len(breaks) + 1) * LONG_RUN_BYTES:
-            for run in np.split(wanted, breaks):
+            for run in np.split(wanted, breaks + 1):
                 yield from source.batches(int(run[0]), int(run[-1]) + 1)
+            size = 0  # Not known, so the next block is bolder.
         else:
-            for batch in source.take(wanted):
-                yield from cut(batch, batch.num_rows, PIECE_BYTES)
+            try:
+                batches = source.take(wanted, 2 * block_bytes)
+            except TooLarge:
+                block = 1 + len(wanted) // 4
+                continue
+            size = sum(map(own_size_of, batches)) if done + block < len(indices) else 0
+            while batches:
+                is_small = (batch := batches.pop(0)).get_total_buffer_size() <= piece_bytes
+                yield from [batch] if is_small else cut(batch, len(wanted), piece_bytes)
+        done += len(wanted)
+        block = min(1 + block * block_bytes // max(size, 1), 4 * block, MAX_GATHER_ROWS)
+
+
+def _picked(indices: range | Indices, positions: Indices) -> Indices:
+    return indices.start + indices.step * positions if isinstance(indices, range) else indices[positions]
 
 
 @stored
@@ -55,9 +79,7 @@ class Selection(View):
         if isinstance(positions, range):
             stop = positions.stop if positions.stop >= 0 else None
             return self._indices[positions.start : stop : positions.step] if positions else range(0)
-        if isinstance(self._indices, range):
-            return self._indices.start + self._indices.step * positions
-        return self._indices[positions]
+        return _picked(self._indices, positions)
 
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         indices = self._indices[start:stop]
@@ -72,10 +94,20 @@ class Selection(View):
     def peek(self, row: int) -> list[Any] | None:
         return self.inner.peek(int(self._indices[row]))
 
-    def take(self, indices: Indices) -> list[pa.RecordBatch]:
-        return self.inner.take(np.asarray(self._pick(indices)))
+    def take(self, indices: Indices, max_bytes: int | None = None) -> list[pa.RecordBatch]:
+        return self.inner.take(_picked(self._indices, indices), max_bytes)
 
-    take_sorted = take
+    def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
+        return _gathered(self.inner, _picked(self._indices, indices))
+
+    def routes(self) -> list[Route]:
+        own, lookup = self._indices, functools.partial(_picked, self._indices)
+        return [
+            route._replace(first=route.first + own.start)
+            if isinstance(own, range) and own.step == 1 and route.lookup is None
+            else route.after(lookup)
+            for route in self.inner.routes()
+        ]
 
     def window(self, start: int, stop: int) -> Source:
         indices = self._indices[start:stop]
@@ -111,26 +143,87 @@ def numbers_in(batches: Iterable[pa.RecordBatch]) -> Indices:
     return np.concatenate(pieces, dtype=np.int64, casting="unsafe") if pieces else np.empty(0, np.int64)
 
 
+def _checked(indices: Indices, rows: int, numbers: Source) -> Indices:
+    if np.count_nonzero(indices.view(np.uint64) >= rows):  # Unsigned, a negative number is too large.
+        raise CorruptDataError(
+            f"the row numbers in {numbers.paths()[0]} are damaged. Run `mapper verify` on its job's "
+            "folder, then the job again."
+        )
+    return indices
+
+
+class _Numbers(Allowance):
+    """Looks up a view's numbers, in a copy if there is room.
+
+    It does not refer to the view, which holds it: a circle would keep the files mapped.
+    """
+
+    def __init__(self, numbers: Source, rows: int) -> None:
+        self._numbers, self._rows = numbers, rows
+        self._files = [leg.fragment for route in numbers.routes() for leg in route.legs]
+        self._copy: Indices | None = None
+
+    def __call__(self, positions: Indices | slice) -> Indices:
+        numbers = self._numbers
+        if self._copy is None and self.reserve(8 * numbers.rows):
+            self._copy = _checked(numbers_in(numbers.batches(0, numbers.rows)), self._rows, numbers)
+        if self._copy is None:
+            if isinstance(positions, slice):
+                return _checked(
+                    numbers_in(numbers.batches(positions.start, positions.stop)), self._rows, numbers
+                )
+            return _checked(numbers_in(numbers.take(positions)), self._rows, numbers)
+        for file in self._files:
+            file.check(is_open=True)
+        return self._copy[positions]
+
+
 @stored
 class Picked(View):
-    """Rows of another source, by numbers that lie in a file and take no memory."""
+    """Rows of another source, by numbers that lie in a file, and take memory only while there is room."""
+
+    __slots__ = ("_lookup",)
+    _lookup: _Numbers
 
     def __init__(self, inner: Source, numbers: Source) -> None:
         super().__init__(inner, inner.schema, numbers.rows)
         self._numbers = numbers
 
+    @property
+    def _look_up(self) -> _Numbers:
+        try:
+            return self._lookup
+        except AttributeError:
+            self._lookup = _Numbers(self._numbers, self.inner.rows)
+            return self._lookup
+
+    def _over(self, inner: Source) -> View:
+        view = super()._over(inner)
+        assert isinstance(view, Picked)
+        view._lookup = self._look_up  # Or each `dataset[name]` would copy the numbers anew.
+        return view
+
     def _checked(self, batches: Iterable[pa.RecordBatch]) -> Indices:
-        indices = numbers_in(batches)
-        if len(indices) and not 0 <= indices.min() <= indices.max() < self.inner.rows:
-            raise CorruptDataError(
-                f"the row numbers in {self._numbers.paths()[0]} are damaged. Run `mapper verify` on its job's "
-                "folder, then the job again."
-            )
-        return indices
+        return _checked(numbers_in(batches), self.inner.rows, self._numbers)
 
     def batches(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         for numbers in self._numbers.batches(start, stop):
             yield from _gathered(self.inner, self._checked([numbers]))
+
+    def table(self, start: int, stop: int) -> pa.Table:
+        """What a filter leaves mostly ascends, so each stored batch gives its rows at once, with little copying."""
+        if not MIN_STRETCH_ROWS <= stop - start <= MAX_GATHER_ROWS or not isinstance(self.inner, BatchSource):
+            return super().table(start, stop)
+        indices = self._look_up(slice(start, stop))
+        descents = ((indices[1:] <= indices[:-1]).nonzero()[0] + 1).tolist()
+        if len(descents) * MIN_STRETCH_ROWS > len(indices):
+            return super().table(start, stop)
+        pieces = []
+        for first, last in itertools.pairwise([0, *descents, len(indices)]):
+            for batch, rows in self.inner.by_batch(indices[first:last]):
+                pieces.append(take_columns(batch, rows))
+        columns = [pa.chunked_array(list(itertools.chain(*chunks))) for chunks in zip(*pieces, strict=True)]
+        return pa.Table.from_arrays(columns, schema=batch.schema)
 
     def _index_of(self, row: int) -> int:
         if (found := self._numbers.peek(row)) and 0 <= found[0] < self.inner.rows:
@@ -144,8 +237,11 @@ class Picked(View):
     def peek(self, row: int) -> list[Any] | None:
         return self.inner.peek(self._index_of(row))
 
-    def take_sorted(self, indices: Indices) -> list[pa.RecordBatch]:
-        return self.inner.take(self._checked(self._numbers.take_sorted(indices)))
+    def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
+        return _gathered(self.inner, self._look_up(indices))
+
+    def routes(self) -> list[Route]:
+        return [route.after(self._look_up) for route in self.inner.routes()]
 
     def window(self, start: int, stop: int) -> Source:
         if stop - start > MAX_GATHER_ROWS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -34,3 +35,25 @@ class View(Source):
 
     def pruned(self, names: Sequence[str]) -> Source:
         return self._over(self.inner.pruned(names))
+
+    def narrowed(self, names: Sequence[str]) -> Source:
+        return self._over(self.inner.narrowed(names))
+
+    def _narrowed_to_schema(self) -> Source:
+        """For a view that has columns of its own, and needs all those that its schema names."""
+        wanted = set(self.schema.names)
+        return self._over(self.inner.narrowed([name for name in self.inner.schema.names if name in wanted]))
+
+
+class Compound(Source):
+    """Made of several sources."""
+
+    @abstractmethod
+    def _all_parts(self) -> list[Source]: ...
+
+    def check(self) -> None:
+        for part in self._all_parts():
+            part.check()
+
+    def paths(self) -> list[str]:
+        return [path for part in self._all_parts() for path in part.paths()]
