@@ -56,7 +56,7 @@ def test_a_worker_gets_the_arrays_that_pickle_would_give(pool, tmp_path):
     def fn(row):
         return {"traits": pickle.dumps(traits(arrays[row["x"]]))}
 
-    found = pool.map(fn, numbers(len(arrays)))["traits"]
+    found = pool.map(fn, numbers(len(arrays)), version="1")["traits"]
     for array, one in zip(arrays, found, strict=True):
         assert pickle.loads(one) == traits(pickle.loads(pickle.dumps(array, 5))), traits(array)[:5]
 
@@ -102,8 +102,9 @@ KINDS = {
 @pytest.mark.parametrize(
     ("kind", "size"),
     [
-        *[(kind, 40 * MB) for kind in ("mapped", "strided", "arrow")],
-        *(slow("frame", 100 * MB), slow("mapped", 100 * MB), slow("array", 300 * MB)),
+        ("mapped", 100 * MB),
+        slow("array", 300 * MB),
+        *(slow(kind, 100 * MB) for kind in ("strided", "arrow", "frame")),
     ],
 )
 def test_no_process_has_a_copy_of_what_is_captured(make_pool, tmp_path, kind, size):

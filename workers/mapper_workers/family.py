@@ -49,7 +49,7 @@ class Family:
         return max(*self._resident.values(), sum(grown))
 
     def is_in_doubt(self, allowed_bytes: int) -> bool:
-        """Whether it may be over, though `used_bytes` is not."""
+        """Whether only a walk can tell if it is over."""
         if not max(self._resident.values()) <= allowed_bytes < sum(self._resident.values()):
             return False
         most = sum(then.portion_bytes for then in self._walked.values())

@@ -71,7 +71,7 @@ class Parcel:
                 return self._reduce_arrow_buffer(obj)
             case "torch.storage", "TypedStorage":
                 return self._reduce_storage(obj._untyped_storage, obj.dtype)
-            case "torch.storage", "UntypedStorage":  # torch's own pickle makes this a typed one too.
+            case "torch.storage", "UntypedStorage":  # torch rebuilds every tensor from a typed one.
                 return self._reduce_storage(obj, sys.modules["torch"].uint8)
         return None
 
