@@ -107,7 +107,7 @@ class RowRunner:
 
     def _run_step(self, chunk: Chunk, begin: int, end: int) -> Outcome:
         """Calls and stores. The value is the index reached, and an error is that of the row there."""
-        step = Step(chunk, begin)
+        step = Step(chunk, begin, len(self._segment.builder.facts.fields))
         self._notebook.begin_calls()
         while (raised := self._error_of_calls(step, end)) is not None and self._can_pass_over(step):
             failed = step.failed[step.end] = RowFailed.by(raised, chunk.numbers[step.end])

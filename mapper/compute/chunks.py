@@ -12,6 +12,7 @@ from ..values.batches import SMALL_BATCH_BYTES, recut, size_of
 from ..values.decode import decode, is_immutable
 from ..values.formats import FormatOptions
 from ..values.kinds import has_media
+from ..values.width import scale_for
 from .keys import only
 from .row import UnreadColumn
 from .segment import NotTheRowsFault, OpenSegment
@@ -59,7 +60,7 @@ class Chunks:
     def between(self, done: int, stop: int, left_out: Set[str] = frozenset()) -> Iterator[Chunk]:
         names = [name for name in self._fields if name not in left_out]
         source = only(self._source, names) if left_out else self._source
-        for batch in recut(source.batches(done, stop), CHUNK_ROWS, CHUNK_BYTES):
+        for batch in recut(source.batches(done, stop), CHUNK_ROWS, int(CHUNK_BYTES * scale_for(len(names)))):
             numbers = self._segment.numbers(done, done + batch.num_rows)
             yield Chunk(batch, done, numbers, self._unread_columns(batch, names, done), left_out)
             done += batch.num_rows

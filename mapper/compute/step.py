@@ -17,6 +17,8 @@ from .segment import RowFailed
 
 HELD_BYTES = 4 << 20
 STEP_SECONDS = 0.05
+STEP_SECONDS_A_COLUMN = 5e-4
+"""To store a column of a step takes about a third of this."""
 
 
 class Answered(NamedTuple):
@@ -41,7 +43,8 @@ class Answered(NamedTuple):
 class Step:
     """The calls on consecutive rows of a chunk, from index `begin`."""
 
-    def __init__(self, chunk: Chunk, begin: int) -> None:
+    def __init__(self, chunk: Chunk, begin: int, columns: int) -> None:
+        """`columns` is how many the output has had so far."""
         self.chunk, self.begin = chunk, begin
         self.results: list[Any] = []
         self.failed: dict[int, RowFailed] = {}
@@ -50,7 +53,7 @@ class Step:
         """By row number."""
         self.streamed: Facts | None = None
         """Of what its one call has yielded and is already written."""
-        self.deadline = time.monotonic() + STEP_SECONDS
+        self.deadline = time.monotonic() + max(STEP_SECONDS, columns * STEP_SECONDS_A_COLUMN)
         self.held_bytes = 0
 
     @property

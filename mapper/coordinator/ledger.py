@@ -133,9 +133,8 @@ class Ledger:
             stored = schema_from_bytes(stored_bytes)
             if wanted is None:
                 return not stored.equals(schema, check_metadata=True)
-            return any(
-                one.name not in stored.names or not stored.field(one.name).equals(one) for one in wanted
-            )
+            names = set(stored.names)
+            return any(one.name not in names or not stored.field(one.name).equals(one) for one in wanted)
 
         return [
             record
