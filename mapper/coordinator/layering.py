@@ -32,6 +32,8 @@ from ..values.tables import without_columns
 
 MIN_SHARE_IN_USE = 0.1
 """Of the rows of some files. Below it, writing those rows anew frees more than it costs."""
+BYTES_A_FILE = 64 << 10
+"""To open one costs at least as much as to copy this many."""
 
 
 def distinct_parts(segments: Sequence[Segment]) -> dict[tuple[str, int], Part]:
@@ -183,7 +185,9 @@ class Layering:
             for own in lacking
             for source, start, rows, _ in [own.block]
         ]
-        self.run_tasks(tasks, enter, sum(task.source.size for task in tasks))
+        self.run_tasks(
+            tasks, enter, sum(one.source.size + len(one.source.paths()) * BYTES_A_FILE for one in tasks)
+        )
         return lambda block: wanted[block.key or id(block)].parts
 
     def _take(self, copy: Copy, own: _Wanted) -> None:

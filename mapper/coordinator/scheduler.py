@@ -22,10 +22,12 @@ from ..compute.retrying import allowed_tries
 from ..errors import Failure
 
 TARGET_SHARD_SECONDS = 10.0
-MIN_SHARD_SECONDS = 0.25
+MIN_SHARD_SECONDS = 0.1
+SMALL_FILES_SECONDS = 0.25
+"""Of work, that may be lost when one of the files that share a shard changes."""
 WORTH_SPLITTING_SECONDS = 0.2
 MIN_SECONDS_BEFORE_SPLIT = 0.1
-SECONDS_A_COLUMN = 1e-3
+SECONDS_A_COLUMN = 2e-3
 """A few times what each column adds to a shard, however few its rows. The pace counts that as theirs."""
 FEW_FILE_EDGES = 256
 """Two for each file, where it ends within a batch. So many shards cost little."""
@@ -208,16 +210,15 @@ class Scheduler:
         fatal_calls = dict(self._fatal_calls.get(span.start, {}))
         return Run(task_id, span, fatal_calls, None if limit is None else limit - self.skipped)
 
-    @property
-    def _fewest_rows(self) -> float:
-        """That are worth a shard."""
-        return (self._rows_a_second or 0) * max(MIN_SHARD_SECONDS, self._column_seconds)
+    def _rows_worth(self, seconds: float) -> float:
+        return (self._rows_a_second or 0) * max(seconds, self._column_seconds)
 
     def _stop_at_edge(self, start: int, stop: int) -> int:
         edges, files = self.policy.edges, self.policy.file_edges
         edge, file = bisect.bisect_right(edges, start), bisect.bisect_right(files, start)
         if len(files) > FEW_FILE_EDGES:
-            file = max(file, bisect.bisect_right(files, min(start + self._fewest_rows, stop)) - 1)
+            reach = min(start + self._rows_worth(SMALL_FILES_SECONDS), stop)
+            file = max(file, bisect.bisect_right(files, reach) - 1)
         return min([stop, *edges[edge : edge + 1], *files[file : file + 1]])
 
     def _next_size(self) -> int:
@@ -226,7 +227,7 @@ class Scheduler:
             # Half an even share leaves work to even out the end, however the cost of rows varies.
             rows = self._gap_rows / (2 * self._concurrency)
             if (pace := self._rows_a_second) is not None:
-                rows = max(min(rows, pace * TARGET_SHARD_SECONDS), self._fewest_rows)
+                rows = max(min(rows, pace * TARGET_SHARD_SECONDS), self._rows_worth(MIN_SHARD_SECONDS))
             even_share = self._gap_rows / (self._concurrency - len(self._running))
             rows = min(max(rows, self.policy.min_rows), even_share)
         return max(1, math.ceil(rows / self._plan.grid)) * self._plan.grid

@@ -12,11 +12,14 @@ from typing import BinaryIO
 from ..errors import MapperError, OutputError
 from ..fs.errors import reading
 from ..fs.marks import change_time_of
-from ..fs.paths import stamp_of
+from ..fs.paths import fs_of, stamp_of
 from ..results.converted import converted_path, make_once
 from ..stored import stored
 from .formats.arrow import inspect_stream, write_stream
 from .fragment import Fragment, InputFile, Reader
+
+SLIGHT_BYTES = 16 << 10
+"""These are decoded in about the time that it takes to look for a copy."""
 
 
 @stored
@@ -48,7 +51,13 @@ class PackedFile(Fragment):
             identity = [type(self.packed).__name__, vars(self.packed.stamp), change_time_of(self.path)]
         return converted_path(self.cache_dir, ["unpacked", identity, getattr(self.packed, "columns", None)])
 
+    @property
+    def _is_worth_a_copy(self) -> bool:
+        return self.size > SLIGHT_BYTES or not fs_of(self.path).can_map
+
     def open(self) -> Reader:
+        if not self._is_worth_a_copy:
+            return self.packed.open()
         try:
             return inspect_stream(stamp_of(self._copy))[1].open()
         except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -66,6 +75,8 @@ class PackedFile(Fragment):
                 write_stream(file, first.schema, itertools.chain([first], batches))
             self.check()
 
+        if not self._is_worth_a_copy:
+            return False
         try:
             make_once(self._copy, write)
         except OutputError:

@@ -84,7 +84,7 @@ class Facts:
             lowest=min(filter(None, (self.lowest, other.lowest)), default=None),
             highest=max(filter(None, (self.highest, other.highest)), key=_high_and_early, default=None),
             misfits=self.misfits or other.misfits,
-            distinct=capped(self.distinct | other.distinct),
+            distinct=capped(self.distinct | other.distinct) if other.distinct else self.distinct,
             position=min(self.position, other.position),
             item=self.item.merge(other.item) if self.item and other.item else self.item or other.item,
             fields=fields,

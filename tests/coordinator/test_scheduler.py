@@ -190,7 +190,7 @@ def test_a_shard_takes_in_several_files_only_if_they_are_many_and_little_work(sh
     for found, edges in (stops(100, 1e-5), stops(1000, 0.02)):
         assert found >= edges
     found, edges = stops(10_000, 1e-5)
-    assert (len(found) < 30, len(found - edges) <= 2) == (True, True)
+    assert (len(found) < 40, len(found - edges) <= 2) == (True, True)
 
 
 def test_a_straggler_is_split_only_when_a_worker_would_otherwise_idle():

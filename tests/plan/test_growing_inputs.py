@@ -3,8 +3,10 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import manifest_of
 
 import mapper
+from mapper.sources import tracing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* failed and .* left out")
 
@@ -97,3 +99,27 @@ def test_the_earlier_result_stays_whole(pool, folder):
     write(folder, 1)
     second = pool.map(lambda row: None, folder)
     assert (len(list(mapper.load(first.path))), second["x"][:6]) == (15, [*rows_of(1), 20])
+
+
+@pytest.mark.parametrize("again", ["cached"], indirect=True)
+def test_many_small_files_share_shards_and_copies_and_most_outlast_a_change(
+    again, folder, calls, tmp_path, monkeypatch
+):
+    def fn(row):
+        calls.add(row["x"])
+        return {"y": -row["x"]}
+
+    def copies():
+        return set((tmp_path / "cache/copies").glob("*.arrow"))
+
+    monkeypatch.setattr(tracing, "RUN_FILES", 20)
+    for number in range(7, 400):
+        write(folder, number, count=1)
+    again(fn)
+    before, [result] = copies(), (tmp_path / "cache").glob("*/*/_manifest.json")
+    assert len(manifest_of(result.parent)["layers"]["segments"]) < 200
+    assert 3 < len(before) < 60
+    write(folder, 200, count=2)
+    assert {2000, 2001} <= set(called := again(fn))
+    assert rows_of(2)[0] not in called
+    assert len(copies() - before) in (1, 2)

@@ -11,9 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...fs.interface import Stamp
+from ...fs.paths import fs_of
 from ...stored import stored
 from ...values.batches import size_of
 from ...values.buffers import list_parts, numbers_of
+from ...values.kinds import contains
 from ...values.width import scale_for
 from ...warning import warn
 from ..fragment import Fragment, InputFile, Reader
@@ -23,6 +25,8 @@ BATCH_BYTES = 4 << 20
 MAX_BATCH_ROWS = 4096
 FIRST_BATCH_ROWS = 16
 FETCH_BYTES = 2 << 20
+SMALL_BYTES = 64 << 10
+"""Such a file costs less to read than to map."""
 _YEAR_0, _YEAR_10000 = np.array(["0000", "10000"], "datetime64[us]").view(np.int64)
 
 
@@ -35,7 +39,9 @@ class ParquetFile(InputFile):
     int96_unit: ClassVar[str] = "ns"
 
     def open(self) -> Reader:
-        return _ParquetReader(self.stamp, self.batch_rows, self.columns, self.int96_unit)
+        reader = _ParquetReader(self.stamp, self.batch_rows, self.columns, self.int96_unit)
+        reader.scale = scale_for(len(self.columns) if self.columns else reader.file.metadata.num_columns)
+        return reader
 
     def pruned(self, names: Sequence[str]) -> Fragment:
         # To Arrow's reader a dot means a field of a struct.
@@ -56,40 +62,52 @@ class _ParquetReader(Reader):
     ) -> None:
         import pyarrow.parquet as pq
 
-        super().__init__(stamp.path, stamp.check)
+        if (is_local := fs_of(stamp.path).can_map) and stamp.size <= SMALL_BYTES:
+            with open(stamp.path, "rb", buffering=0) as small:
+                self.mapped, file = None, pa.BufferReader(small.read())
+        else:
+            super().__init__(stamp.path, stamp.check)
+            file = self._new_file()
         self.decodes = True
         self.file = pq.ParquetFile(
-            self._new_file(),
+            file,
             # Without a buffer, all of a row group's column is fetched at once.
-            buffer_size=0 if self.mapped else FETCH_BYTES,
+            buffer_size=0 if is_local else FETCH_BYTES,
             pre_buffer=False,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
         )
-        self.groups = [self.file.metadata.row_group(index) for index in range(self.file.num_row_groups)]
+        metadata = self.file.metadata
+        self.groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
         self.seek_rows = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
         self._batch_rows = batch_rows
         self._columns = None if columns is None else list(columns)
-        self._scale = scale_for(len(columns) if columns else self.file.metadata.num_columns)
+        self.scale = 1.0
 
     def batches(self, seek_index: int) -> Iterator[pa.RecordBatch]:
         for index in range(seek_index, len(self.groups)):
             group = self.groups[index]
             rows = min(self._batch_rows, 1 + BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
-            rows = int(rows * self._scale)
+            rows = int(rows * self.scale)
             yield from self.file.iter_batches(rows, [index], self._columns, use_threads=False)
 
 
 def inspect(stamp: Stamp) -> tuple[pa.Schema, InputFile]:
     kind, reader = ParquetFile, _ParquetReader(stamp, FIRST_BATCH_ROWS, None, "ns")
-    if _overflows_nanoseconds(stamp, reader):
+    schema = reader.file.schema_arrow
+    if any(contains(one, _may_hold_times) for one in schema.types) and _overflows_nanoseconds(stamp, reader):
         kind, reader = MicrosecondParquetFile, _ParquetReader(stamp, FIRST_BATCH_ROWS, None, "us")
+        schema = reader.file.schema_arrow
     rows, size = reader.seek_rows[-1], sum(group.total_byte_size for group in reader.groups)
     # The stated size counts a repeated value once, however often it will be spelt out in memory.
     if (first := next(reader.batches(0), None)) is not None:
         size = max(size, rows * (size_of(first) - size_of(first[:0])) // max(first.num_rows, 1))
     batch_rows = min(MAX_BATCH_ROWS, 1 + BATCH_BYTES * rows // max(size, 1))
-    return reader.file.schema_arrow, kind(stamp, rows, size, batch_rows)
+    return schema, kind(stamp, rows, size, batch_rows)
+
+
+def _may_hold_times(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type_) or pa.types.is_dictionary(type_))
 
 
 def _overflows_nanoseconds(stamp: Stamp, reader: _ParquetReader) -> bool:

@@ -160,7 +160,7 @@ class Dialect:
 
 def _line_ends(data: bytes) -> Integers:
     codes = np.frombuffer(data, np.uint8)
-    is_end = codes == _NEWLINE
-    if _RETURN in data:
-        is_end[:-1] |= (codes[:-1] == _RETURN) & ~is_end[1:]
-    return np.flatnonzero(is_end) + 1
+    after = np.flatnonzero(codes <= _RETURN) + 1
+    own, following = codes[after - 1], codes.take(after, mode="clip")
+    is_lone_return = (own == _RETURN) & (following != _NEWLINE) & (after < len(data))
+    return after[(own == _NEWLINE) | is_lone_return]
