@@ -2,9 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import shards_of, slow, write_arrow
 
+import mapper
 from mapper.values.kinds import field_to_bytes, schema_to_bytes
 
 
@@ -24,6 +26,15 @@ def test_a_thousand_rows_of_three_thousand_columns_take_a_few_shards(pool, tmp_p
 def test_a_function_may_overwrite_every_column(make_pool):
     result = make_pool(workers=0).map(lambda row: {key: -value for key, value in row.items()}, wide(1100, 4))
     assert result[3] == {f"c{number}": -3 for number in range(1100)}
+
+
+@pytest.mark.parametrize("write", [write_arrow, slow(lambda path, table: pq.write_table(table, path))])
+def test_more_columns_do_not_mean_more_batches(tmp_path, write):
+    def batches(columns):
+        write(path := tmp_path / f"{columns}.arrow", wide(columns, 1500))
+        return sum(1 for _ in mapper.load(path)._source.batches(0, 1500))
+
+    assert 1 < batches(3000) <= batches(1000) + 1
 
 
 @pytest.mark.parametrize(

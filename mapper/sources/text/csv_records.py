@@ -163,4 +163,4 @@ def _line_ends(data: bytes) -> Integers:
     after = np.flatnonzero(codes <= _RETURN) + 1
     own, following = codes[after - 1], codes.take(after, mode="clip")
     is_lone_return = (own == _RETURN) & (following != _NEWLINE) & (after < len(data))
-    return after[(own == _NEWLINE) | is_lone_return]
+    return after.compress((own == _NEWLINE) | is_lone_return)
