@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pyarrow as pa
 
@@ -51,6 +52,8 @@ class Fragment(ABC):
     rows: int
     size: int
     """Roughly its bytes in memory."""
+    is_known_by_size: ClassVar[bool] = False
+    """Whether, once its file is open, `check` asks only that it still has `size` bytes."""
 
     @property
     @abstractmethod

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
@@ -35,6 +35,8 @@ class Shard(Fragment):
     name: str
     rows: int
     size: int
+
+    is_known_by_size: ClassVar[bool] = True
 
     @property
     def path(self) -> str:

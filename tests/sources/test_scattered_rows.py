@@ -1,6 +1,7 @@
 """Many rows at once are read in pieces from their files, and must be those that Arrow gives."""
 
 import decimal
+import gc
 import os
 import pickle
 import random
@@ -15,7 +16,7 @@ from helpers import shards_of, write_arrow
 
 import mapper
 from mapper.sources import cursors, source
-from mapper.sources.scattered import gather, pieces
+from mapper.sources.scattered import descriptors, gather, pieces
 from mapper.values import batches
 
 ROWS = 90
@@ -67,7 +68,7 @@ def random_table(seed):
 @pytest.fixture
 def no_mapping(monkeypatch):
     """Rows that are not read in pieces are an error."""
-    return lambda: monkeypatch.delattr(source.Source, "_take_from_batches")
+    return lambda: monkeypatch.delattr(source.BatchSource, "by_batch")
 
 
 def assert_takes(data, table, seed=0):
@@ -111,7 +112,9 @@ def test_views_of_many_files_are_read_with_few_open(tmp_path, monkeypatch, no_ma
     view = mapper.concat([beside.select(range(80, 5, -2)), whole.select(range(7, 50)), whole.select([])])
     shuffled = table.take(order).set_column(1, "c7", table["c7"])
     expected = pa.concat_tables([shuffled.take(list(range(80, 5, -2))), table[7:50]])
+    gc.collect()  # Or the files of other tests may be closed meanwhile.
     monkeypatch.setattr(gather, "MAX_FILES_AT_ONCE", 4)
+    monkeypatch.setattr(descriptors, "MAX_KEPT", len(descriptors._all_kept) + 3)
     counts, pread = [], os.pread
     monkeypatch.setattr(pieces, "COPIED_BYTES", 0)
     monkeypatch.setattr(
@@ -120,7 +123,7 @@ def test_views_of_many_files_are_read_with_few_open(tmp_path, monkeypatch, no_ma
     before = len(os.listdir("/dev/fd"))
     no_mapping()
     assert_takes(view.rename_columns({"c2": "n"}), expected.rename_columns({"c2": "n"}))
-    assert (max(counts), len(os.listdir("/dev/fd"))) == (before + 4, before)
+    assert (max(counts), len(os.listdir("/dev/fd"))) == (before + 3 + 4, before)
 
 
 @pytest.mark.parametrize("room", [0, 1 << 20])
@@ -175,7 +178,7 @@ def test_parquet_is_read_in_pieces_once_unpacked_and_is_still_watched(tmp_path, 
     for _ in range(5):
         assert data[[8999, 0]] == {"x": [8999, 0]}
     with monkeypatch.context() as patch:
-        patch.delattr(source.Source, "_take_from_batches")
+        patch.delattr(source.BatchSource, "by_batch")
         assert_takes(data, table)
     os.utime(path, (1, 1))
     with pytest.raises(mapper.InputError, match="has changed"):

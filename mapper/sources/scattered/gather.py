@@ -1,7 +1,8 @@
-"""Find rows' blocks along a route, and read them from files that are open only meanwhile."""
+"""Find rows' blocks along a route, read them, and check that their files are unchanged."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import sys
@@ -16,6 +17,7 @@ from ...fs.mapping import identity_of
 from ...values.buffers import TooLarge, from_numbers, make_batch
 from ..cursors import open_cursors
 from .arrays import Node, node_for
+from .descriptors import KeptFiles, open_to_read
 from .pieces import BadOffsets, BlockEntry, Fetch, TablePlan, Unfit
 from .routes import Indices, Route
 
@@ -92,6 +94,8 @@ class _RouteReader:
         self._table = np.zeros((_OWN_SLOTS, 0), np.int64)
         self._block_ends = self._table[_END]
         self._slots = TablePlan(_OWN_SLOTS, int(self._ends[-1]))
+        self._files = KeptFiles()
+        self._sizes: dict[int, int] = {}
         self._nodes: list[Node] = []
         self._is_unfit = False
 
@@ -125,28 +129,35 @@ class _RouteReader:
             with _lock:
                 for position in np.flatnonzero(is_entered == 0).tolist():
                     self._enter(leg_list[position], int(blocks[position]))
-        descriptors: dict[int, int] = {}
-
-        def opened_for_each_row() -> list[int]:
-            for number in () if descriptors else used:
-                descriptors[number] = os.open(self._opened[number].path, os.O_RDONLY | os.O_NONBLOCK)
-            return list(map(descriptors.__getitem__, leg_list))
-
-        fetch = Fetch(self._table, blocks, opened_for_each_row, room)
-        starts = places - fetch.slots[_START]
         try:
-            try:
-                arrays = [node.read(fetch, starts, None) for node in self._nodes]
-            finally:  # Afterwards, so that a change during the reading shows too.
-                self._check(used, descriptors)
+            return self._read(places, blocks, leg_list, used, room)
         except BadOffsets as error:
             fragment = self._route.legs[leg_list[error.position]].fragment
             raise fragment.unreadable(ValueError("a column's offsets are out of bounds")) from None
         except FileNotFoundError:
             self._follow_moves(used)
             raise
+
+    def _read(
+        self, places: Indices, blocks: Indices, legs: list[int], used: set[int], room: int
+    ) -> tuple[list[pa.Array], int]:
+        kept = self._files.descriptors
+        opened: dict[int, int] = {}
+
+        def descriptors() -> list[int]:
+            for number in used.difference(kept, opened):
+                opened[number] = open_to_read(self._opened[number].path)
+            return list(map((kept | opened if opened else kept).__getitem__, legs))
+
+        fetch = Fetch(self._table, blocks, descriptors, room)
+        starts = places - fetch.slots[_START]
+        try:
+            try:
+                arrays = [node.read(fetch, starts, None) for node in self._nodes]
+            finally:  # Afterwards, so that a change during the reading shows too.
+                self._check(used, opened)
         finally:
-            for descriptor in descriptors.values():
+            for descriptor in opened.values():
                 os.close(descriptor)
         return arrays, fetch.room
 
@@ -161,10 +172,16 @@ class _RouteReader:
         back = from_numbers(order.argsort())
         return [pa.concat_arrays(column).take(back) for column in zip(*turns, strict=True)], room
 
-    def _check(self, legs: set[int], descriptors: dict[int, int]) -> None:
+    def _check(self, legs: set[int], just_opened: dict[int, int]) -> None:
+        kept = self._files.descriptors
         for number in legs:
+            if number in kept and (size := self._sizes.get(number)) is not None:
+                if os.lseek(kept[number], 0, os.SEEK_END) != size:  # A tenth of the cost of `stat`.
+                    raise _NotNow
+                continue
             path, identity, is_copy = self._opened[number]
-            if identity_of(descriptors.get(number, path)) != identity:
+            # By name, unless it has just been opened by that: another file may have taken its place.
+            if identity_of(just_opened.get(number, path)) != identity:
                 raise _NotNow
             if is_copy:
                 self._route.legs[number].fragment.check(is_open=True)
@@ -194,7 +211,12 @@ class _RouteReader:
         self._block_ends = self._table[_END, :total]
         path, _, identity = reader.mapped
         is_copy = path not in (fragment.path, present := fragment.present_path())
-        self._opened[number] = _Opened(path if is_copy else present, identity, is_copy)
+        path = path if is_copy else present
+        with contextlib.suppress(OSError):  # Each read then tries again.
+            self._files.keep(number, path, identity)
+        if fragment.is_known_by_size:
+            self._sizes[number] = fragment.size
+        self._opened[number] = _Opened(path, identity, is_copy)
 
     def _resize(self, slots: int, blocks: int) -> None:
         if slots * blocks * self._table.itemsize > MAX_TABLE_BYTES:

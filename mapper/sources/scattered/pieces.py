@@ -41,22 +41,26 @@ class BadOffsets(Exception):
 class Allowance:
     """A share of the room for copies, which is free again once this object is."""
 
-    _shares: ClassVar[dict[int, int]] = {}
+    _shares: ClassVar[dict[object, int]] = {}
+
+    def __init__(self) -> None:
+        self._key = object()
 
     def reserve(self, size: int) -> bool:
         shares = self._shares
         if has_room := size <= 0 or sum(shares.copy().values()) + size <= COPIED_BYTES:
-            shares[id(self)] = shares.get(id(self), 0) + size
+            shares[self._key] = shares.get(self._key, 0) + size
         return has_room
 
     def __del__(self) -> None:
-        self._shares.pop(id(self), None)
+        self._shares.pop(self._key, None)
 
 
 class TablePlan(Allowance):
     """Hands out the slots of a table whose blocks have `rows` rows in all."""
 
     def __init__(self, count: int, rows: int) -> None:
+        super().__init__()
         self.count = count
         self.rows = rows
 

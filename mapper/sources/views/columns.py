@@ -57,7 +57,7 @@ class _ColumnView(View):
     def take_sorted(self, indices: Indices) -> Iterator[pa.RecordBatch]:
         return self._convert_all(self._read.take_sorted(indices))
 
-    def take(self, indices: Indices, max_bytes: int | None = None) -> list[pa.RecordBatch]:
+    def _take_from_batches(self, indices: Indices, max_bytes: int | None) -> list[pa.RecordBatch]:
         return list(self._convert_all(self._read.take(indices, max_bytes)))
 
     def window(self, start: int, stop: int) -> Source:
@@ -211,6 +211,9 @@ class Described(_ColumnView):
 
     def locate(self, row: int) -> tuple[pa.RecordBatch, int]:
         return self.inner.locate(row)
+
+    def take(self, indices: Indices, max_bytes: int | None = None) -> list[pa.RecordBatch]:
+        return self.inner.take(indices, max_bytes)
 
     def table(self, start: int, stop: int) -> pa.Table:
         return self.inner.table(start, stop)

@@ -159,6 +159,7 @@ class _Numbers(Allowance):
     """
 
     def __init__(self, numbers: Source, rows: int) -> None:
+        super().__init__()
         self._numbers, self._rows = numbers, rows
         self._files = [leg.fragment for route in numbers.routes() for leg in route.legs]
         self._copy: Indices | None = None
