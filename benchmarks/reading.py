@@ -1,6 +1,10 @@
-"""Time and plain RSS of reading, beside `datasets`. Each figure comes from a process of its own."""
+"""Time and plain RSS of reading, beside `datasets`. Each figure comes from a process of its own.
+
+`--gigabytes 1 --work slices batches` takes under three minutes.
+"""
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -15,7 +19,9 @@ import pyarrow as pa
 
 import mapper
 
+from . import shuffled
 from .engines.common import write_batches
+from .shuffled import batches_of, reset_peak, status_mb
 from .workloads import WORKLOADS
 
 ROWS_A_GIGABYTE = 1_000_000
@@ -23,12 +29,7 @@ TEXT_REPEATS = 3
 PARTS = 40
 RANDOM_ROWS = 50_000
 SIMULATED_SHARDS = (10_000, 100_000)
-MAX_GROWTH_MB = {"open": 30, "slices": 150, "random": 150, "rows": 150}
-
-
-def _status_mb(key):
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(key))
-    return int(line.split()[1]) * 1024 / 1e6
+MAX_GROWTH_MB = {"open": 30, "slices": 150, "random": 150, "batches": 150, "rows": 150}
 
 
 def _opener(reader, folder):
@@ -48,8 +49,10 @@ def _read(data, work):
     if work == "slices":
         batches = (data[start : start + 1000] for start in range(0, len(data), 1000))
         return sum(sum(batch["id"]) + sum(map(len, batch["text"])) for batch in batches)
-    if work == "random":
-        rows = map(data.__getitem__, random.Random(0).choices(range(len(data)), k=RANDOM_ROWS))
+    if work in ("random", "batches"):
+        order = random.Random(0).choices(range(len(data)), k=RANDOM_ROWS)
+        batches = batches_of(data, order)
+        rows = map(data.__getitem__, order) if work == "random" else itertools.chain.from_iterable(batches)
     else:
         rows = data if work == "rows" else [data[len(data) - 1]]
     return sum(row["id"] + len(row["text"]) for row in rows)
@@ -57,11 +60,11 @@ def _read(data, work):
 
 def measure_here(reader, work, folder):
     open_data = _opener(reader, Path(folder))
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, started = _status_mb("VmRSS"), time.perf_counter()
+    reset_peak()
+    before, started = status_mb("VmRSS"), time.perf_counter()
     data = open_data()  # Always timed: one reader does at opening what another does on first touch.
     total = len(data) if work == "open" else _read(data, work)
-    print(json.dumps([time.perf_counter() - started, _status_mb("VmHWM") - before, total]))
+    print(json.dumps([time.perf_counter() - started, status_mb("VmHWM") - before, total]))
 
 
 def _warm(reader, folder):
@@ -133,9 +136,10 @@ def compare(folder, work, repeats):
 
 
 def main(arguments):
-    print("| GB | Work | results s | HF files s | datasets s | results MB | HF files MB | datasets MB |")
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+        missed = shuffled.compare(Path(folder))
+    print("\n| GB | Work | results s | HF files s | datasets s | results MB | HF files MB | datasets MB |")
     print("|---" * 8 + "|")
-    missed = []
     for gigabytes in arguments.gigabytes:
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
             write_inputs(Path(folder), gigabytes)
