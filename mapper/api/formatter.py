@@ -6,10 +6,31 @@ from typing import Any
 import pyarrow as pa
 
 from ..sources.source import Source
+from ..values.buffers import numbers_of
 from ..values.copies import thaw
 from ..values.decode import decode, decode_column, needs_thaw
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
 from ..values.metadata import tagged_fields
+
+MIN_ITEMS_A_LIST = 64
+_LISTS = (pa.ListArray, pa.LargeListArray)
+_NUMBERS = (pa.IntegerArray, pa.FloatArray, pa.DoubleArray)
+
+
+def _python_values(array: pa.Array) -> Any:
+    """NumPy makes Python's numbers quicker than Arrow does, which shows in long lists, such as of tokens."""
+    if type(array) not in _LISTS or array.null_count or not len(array):
+        return array.to_pylist()
+    items = array.values
+    if not isinstance(items, _NUMBERS) or items.null_count or len(items) < MIN_ITEMS_A_LIST * len(array):
+        return array.to_pylist()
+    ends = numbers_of(array.offsets).tolist()
+    # A slice would pass over damaged offsets without a word.
+    is_sound = 0 <= ends[0] <= ends[-1] <= len(items) and ends == sorted(ends)
+    if not is_sound or ends[-1] - ends[0] < MIN_ITEMS_A_LIST * len(array):
+        return array.to_pylist()
+    numbers = numbers_of(items)
+    return [numbers[start:stop].tolist() for start, stop in itertools.pairwise(ends)]
 
 
 class Formatter:
@@ -51,7 +72,7 @@ class Formatter:
 
     def values(self, name: str, array: pa.Array) -> Any:
         if name not in self._to_thaw:
-            return array.to_pylist()
+            return _python_values(array)
         format = self._options.format_of(name, self._format)
         decoded = self._options.typed(decode(array, self._fields[name].type, format), format)
         return (thaw(value, format) for value in decoded)
@@ -74,7 +95,7 @@ class Formatter:
 
     def _column(self, name: str, column: pa.ChunkedArray) -> Any:
         if name not in self._to_thaw:
-            return column.chunk(0).to_pylist() if column.num_chunks == 1 else column.to_pylist()
+            return _python_values(column.chunk(0)) if column.num_chunks == 1 else column.to_pylist()
         format = self._options.format_of(name, self._format)
         return thaw(
             self._options.typed(decode_column(column, self._fields[name].type, format), format), format

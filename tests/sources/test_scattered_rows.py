@@ -239,3 +239,21 @@ def test_threads_share_a_dataset_that_is_still_learning_its_files(tmp_path):
     for thread in threads:
         thread.join()
     assert found == dict(enumerate(orders))
+
+
+@pytest.mark.parametrize("kind", [pa.list_, pa.large_list])
+@pytest.mark.parametrize("item", ["int8", "uint64", "float16", "float32", "float64", "date32", "bool"])
+def test_long_lists_are_the_python_values_that_arrow_gives(kind, item):
+    count, item = 1200, pa.type_for_alias(item)
+    items = pa.Array.from_buffers(item, count, [None, pa.py_buffer(random.Random(0).randbytes(8 * count))])
+    items = pa.array(range(count), item) if item == pa.date32() else items
+    with_null = pa.concat_arrays([items[:500], pa.nulls(1, item), items[501:]])
+    make = pa.ListArray if kind is pa.list_ else pa.LargeListArray
+    for values, hidden in (
+        (items[7:], None),
+        (with_null, None),
+        (items, pa.array([False, False, True, False])),
+    ):
+        table = pa.table({"v": make.from_arrays([3, 300, 300, 700, 1100], values, mask=hidden)})
+        data = mapper.load(table)
+        assert repr((list(data), data[1:])) == repr((table.to_pylist(), table[1:].to_pydict()))
