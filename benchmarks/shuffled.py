@@ -1,8 +1,8 @@
 """One epoch in shuffled batches, as a `DataLoader` fetches them, beside `datasets`. Part of `reading`."""
 
+import itertools
 import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ CHARACTERS = 500
 TOKENS = (64, 192)
 PARTS = 10
 BATCH_ROWS = 32
-ROUNDS = 5
+ROUNDS = 3
+TURNS = 25
 MAX_GROWTH_MB = 100
 
 
@@ -79,12 +80,12 @@ def write_inputs(folder):
             table = part.to_arrow().combine_chunks().replace_schema_metadata()
             with pa.ipc.new_stream(path, table.schema) as writer:
                 writer.write_table(table, 1000)
-        inputs[name] = {"ours": mapper.concat(parts), "datasets": streams}
+        inputs[name] = mapper.concat(parts), streams
     return inputs
 
 
-def measure_here(case, data):
-    """CPU seconds, MB and a digest of the rows. Opening, and making a view, are not counted."""
+def read_in_turns(case, data, pipe):
+    """Reads some batches whenever told to. Opening, and making a view, are not counted."""
     options = {}
     if isinstance(data, list):
         import datasets
@@ -96,16 +97,36 @@ def measure_here(case, data):
     data = data.shuffle(seed=0, **options) if case.is_view else data
     data = (data.select_columns(list(case.columns)) if case.columns else data).with_format(case.format)
     reset_peak()
-    before, started = status_mb("VmRSS"), time.process_time()
-    for _ in batches_of(data, order):
-        pass
-    seconds, growth = time.process_time() - started, status_mb("VmHWM") - before
+    before, seconds, batches = status_mb("VmRSS"), 0, batches_of(data, order)
+    pipe.send("ready")
+    while pipe.recv():
+        started = time.process_time()
+        for _ in itertools.islice(batches, ROWS // BATCH_ROWS // TURNS):
+            pass
+        seconds += time.process_time() - started
+        pipe.send("done")
+    growth = status_mb("VmHWM") - before
     rows = [row for batch in batches_of(data, order[:1000]) for row in batch]
-    return (
-        seconds,
-        growth,
-        repr([{name: np.asarray(one).tolist() for name, one in row.items()} for row in rows]),
+    pipe.send(
+        (seconds, growth, repr([{name: np.asarray(row[name]).tolist() for name in row} for row in rows]))
     )
+
+
+def measure(context, case, readers):
+    """For each reader: CPU seconds, MB and some rows. They take turns, so that a slow spell of the machine hits all."""
+    pipes = []
+    for data in readers:
+        pipe, other_end = context.Pipe()
+        with other_end:
+            context.Process(target=read_in_turns, args=(case, data, other_end), daemon=True).start()
+        pipe.recv()
+        pipes.append(pipe)
+    for goes_on in [True] * TURNS + [False]:
+        answers = []
+        for pipe in pipes:
+            pipe.send(goes_on)
+            answers.append(pipe.recv())
+    return answers
 
 
 def compare(folder):
@@ -114,13 +135,9 @@ def compare(folder):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["datasets", "mapper.api.loading", "mapper.sources.results", __name__])
 
-    def measure(case, reader):
-        with ProcessPoolExecutor(1, context) as process:
-            return process.submit(measure_here, case, inputs[case.data][reader]).result()
-
     print_header(f"Batches of {BATCH_ROWS}", "CPU s", "datasets CPU s", "Ratio", "MB", "datasets MB")
     for name, case in CASES.items():
-        rounds = [(measure(case, "ours"), measure(case, "datasets")) for _ in range(ROUNDS)]
+        rounds = [measure(context, case, inputs[case.data]) for _ in range(ROUNDS)]
         if len({rows for pair in rounds for _, _, rows in pair}) > 1:
             raise SystemExit(f"the readers disagree on {name}")
         seconds, growths = (np.median([[one[n] for one in pair] for pair in rounds], 0) for n in (0, 1))
