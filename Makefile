@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # Or each of the hundreds of processes that the tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-files bench-reuse bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -37,7 +37,7 @@ soak: $(VENV)/.installed-dev ## Kill workers and callers at random, and check ev
 PEERS ?= .venv-peers
 
 # The second part needs torch, which the peers' environment lacks. A miss in one does not skip the other.
-bench: $(PEERS)/.installed $(VENV)/.installed-dev bytecode ## Time and memory beside the floor, `datasets`, Daft and Ray Data
+bench: $(PEERS)/.installed $(VENV)/.installed-dev bytecode ## Time and memory beside the floor, `datasets`, Polars, Daft and Ray Data
 	benchmarks/offline $(PEERS)/bin/python -m benchmarks.run $(ARGS); missed=$$?; \
 	benchmarks/offline $(BIN)/python -m benchmarks.remap && exit $$missed
 
@@ -48,8 +48,14 @@ $(PEERS)/.installed: benchmarks/peers.txt pyproject.toml | $(PEERS)/bin/python
 	$(PEERS)/bin/python -m pip install --quiet --requirement benchmarks/peers.txt --editable .
 	touch $@
 
-bench-reading: $(VENV)/.installed-dev bytecode ## Opening, scanning and random rows beside `datasets`
+bench-reading: $(VENV)/.installed-dev bytecode ## Opening, scanning, random rows and shuffled batches beside `datasets`
 	$(BIN)/python -m benchmarks.reading $(ARGS)
+
+bench-loading: $(VENV)/.installed bytecode ## Text files, thousands of files and thousands of columns, beside pyarrow
+	$(BIN)/python -m benchmarks.loading $(ARGS)
+
+bench-sharing: $(VENV)/.installed bytecode ## How often a captured array is copied
+	$(BIN)/python -m benchmarks.sharing $(ARGS)
 
 bench-files: $(VENV)/.installed bytecode ## Recording and checking the files that a function reads
 	$(BIN)/python -m benchmarks.files $(ARGS)
