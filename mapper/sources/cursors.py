@@ -19,8 +19,12 @@ from .peek import Places, places_of, read_row
 MAX_OPEN = 512
 MAX_OPEN_DECODERS = 4
 MAX_REMEMBERED_ARRAYS = 50_000
-RESIDENT_BYTES = 24 << 20
-LOOK_BYTES = 8 << 20
+RESIDENT_BYTES = 64 << 20
+RESIDENT_BYTES_AT_RANDOM = 24 << 20
+"""Less, since gathered rows take memory too."""
+LOOKS = 4
+"""At the resident memory, for each time that so much may have been touched."""
+MAX_TOUCH_BYTES = 4 << 20
 FAULT_BYTES = 1 << 20
 """Roughly the most that the kernel maps in when one row is touched."""
 WASTED_PASSES = 3
@@ -114,18 +118,18 @@ class _OpenCursors:
         return batch, reader.mapped
 
     def reader(self, owner: str, fragment: Fragment) -> Reader:
-        cursor = self._borrow(key := (owner, fragment.path), fragment)
+        cursor = self._borrow(key := (owner, fragment.path), fragment, RESIDENT_BYTES_AT_RANDOM)
         with self._lock:
             self._touch(cursor, 0)
             self._keep(key, cursor)
         return cursor.reader
 
-    def _borrow(self, key: Hashable, fragment: Fragment) -> Cursor:
+    def _borrow(self, key: Hashable, fragment: Fragment, resident_bytes: int) -> Cursor:
         with self._lock:
             # Out of the table while in use: another thread then opens its own.
             cursor = self._views.pop(key, None) or self._decoders.pop(key, None)
-            if self._touched_bytes > LOOK_BYTES:
-                self._release_if_grown()
+            if self._touched_bytes > resident_bytes // LOOKS:
+                self._release_if_grown(resident_bytes)
         if cursor is not None and cursor.fragment is not fragment:
             # The path may by now be another file's, or be wanted for other columns.
             cursor = cursor.taken_over_by(fragment)
@@ -139,7 +143,8 @@ class _OpenCursors:
     def _locate(
         self, owner: str, fragment: Fragment, row: int, wanted_rows: int, remembers: bool
     ) -> tuple[Reader, pa.RecordBatch, int]:
-        cursor = self._borrow(key := (owner, fragment.path), fragment)
+        resident_bytes = RESIDENT_BYTES if wanted_rows > 1 else RESIDENT_BYTES_AT_RANDOM
+        cursor = self._borrow(key := (owner, fragment.path), fragment, resident_bytes)
         known = len(cursor.remembered)
         try:
             batch, offset = cursor.locate(row, remembers)
@@ -150,7 +155,7 @@ class _OpenCursors:
             return cursor.reader, batch, offset  # The next read opens the unpacked copy.
         with self._lock:
             self._remembered_arrays += (len(cursor.remembered) - known) * batch.num_columns
-            self._touch(cursor, min(batch.get_total_buffer_size(), LOOK_BYTES // 2))
+            self._touch(cursor, min(batch.get_total_buffer_size(), MAX_TOUCH_BYTES))
             self._keep(key, cursor)
         return cursor.reader, batch, offset
 
@@ -197,10 +202,10 @@ class _OpenCursors:
         self._touched.discard(cursor.reader)
         cursor.reader.release_pages()
 
-    def _release_if_grown(self) -> None:
+    def _release_if_grown(self, allowed: int) -> None:
         self._touched_bytes = 0
         resident = mapped_resident_bytes()
-        if resident is None or resident - self._resident_floor > RESIDENT_BYTES:
+        if resident is None or resident - self._resident_floor > allowed:
             while self._touched:
                 self._touched.pop().release_pages()
             self._resident_floor = mapped_resident_bytes() or 0

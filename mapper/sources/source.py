@@ -152,13 +152,13 @@ class BatchSource(Source):
         for batch, rows in self.by_batch(indices):
             yield from take_rows(batch, rows)
 
-    def by_batch(self, indices: Indices) -> Iterator[tuple[pa.RecordBatch, Indices]]:
-        """For indices that do not descend: each batch in turn, and their places in it."""
+    def by_batch(self, indices: Indices, wanted_rows: int = 1) -> Iterator[tuple[pa.RecordBatch, Indices]]:
+        """For indices that do not descend: each batch in turn, and their places in it. See `locate`."""
         usual_rows = 1 + PIECE_BYTES * self.rows // max(self.size, 1)
         has_repeats = bool(np.count_nonzero(indices[1:] == indices[:-1]))
         done = 0
         while done < len(indices):
-            batch, offset = self.locate(first := int(indices[done]))
+            batch, offset = self.locate(first := int(indices[done]), wanted_rows)
             # Within a few megabytes at a time, so that their pages can be given back in between.
             reach = first + min(batch.num_rows - offset, usual_rows)
             rows = indices[done : indices.searchsorted(reach)] + (offset - first)

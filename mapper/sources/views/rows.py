@@ -221,7 +221,7 @@ class Picked(View):
             return super().table(start, stop)
         pieces = []
         for first, last in itertools.pairwise([0, *descents, len(indices)]):
-            for batch, rows in self.inner.by_batch(indices[first:last]):
+            for batch, rows in self.inner.by_batch(indices[first:last], last - first):
                 pieces.append(take_columns(batch, rows))
         columns = [pa.chunked_array(list(itertools.chain(*chunks))) for chunks in zip(*pieces, strict=True)]
         return pa.Table.from_arrays(columns, schema=batch.schema)
