@@ -109,8 +109,8 @@ class Source(ABC):
 
     def table(self, start: int, stop: int) -> pa.Table:
         joined = coalesce_as_they_come(self.batches(start, stop))
-        # A pruned source's batches may lack columns.
-        is_whole = not joined or joined[0].num_columns == len(self.schema)
+        # A pruned source's batches may lack columns, or have them in the order that was asked for.
+        is_whole = not joined or joined[0].schema.names == self.schema.names
         return pa.Table.from_batches(joined, self.schema if is_whole else None)
 
     def __copy__(self) -> Source:

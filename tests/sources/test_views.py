@@ -192,3 +192,26 @@ def test_a_view_works_in_a_shuffled_data_loader_with_workers(scripts, context):
             print(sorted(seen) == list(range(50)), all((b["v"] == b["x"][:, None, None]).all() for b in batches))
     """)
     assert done.stdout == "True True\n"
+
+
+@pytest.mark.parametrize("names", ["cba", "ca"])
+def test_columns_in_another_order_keep_their_own_values(make_pool, tmp_path, names):
+    table = pa.table(
+        {name: range(start, start + 40) for name, start in zip("abc", (0, 100, 200), strict=True)}
+    )
+    pq.write_table(table, parquet := tmp_path / "t.parquet")
+    pool = make_pool(workers=0)
+    layered = pool.filter(lambda row: True, pool.map(lambda row: {"c": row["c"] + 0}, parquet))
+    sources = [mapper.load(parquet), mapper.load(write_arrow(tmp_path / "t.arrow", table)), layered]
+    sources.append(mapper.concat([sources[0].select(range(9)), layered.select(range(9, 40))]))
+    for order in (list(range(40)), [(7 * row) % 40 for row in range(40)]):
+        expected = table.select(list(names)).take(order)
+        for source in sources:
+            view = (source.select(order) if order[1] > 1 else source).select_columns(list(names))
+            assert (
+                list(view[:].items())
+                == list(view[list(range(40))].items())
+                == [*expected.to_pydict().items()]
+            )
+            assert list(view) == view.__getitems__(range(40)) == [view[row] for row in range(40)]
+            assert list(view) == expected.to_pylist()
