@@ -88,7 +88,7 @@ class _ParquetReader(Reader):
         for index in range(seek_index, len(self.groups)):
             group = self.groups[index]
             rows = min(self._batch_rows, 1 + BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
-            rows = int(rows * self.scale)
+            rows = 1 + int((rows - 1) * self.scale)  # Any more, and each batch would be cut in two.
             yield from self.file.iter_batches(rows, [index], self._columns, use_threads=False)
 
 
