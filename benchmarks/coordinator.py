@@ -79,9 +79,12 @@ class SimulatedExecutor:
 
 def run(shards, durable, scratch):
     """The seconds of the whole job, publishing included, less those spent on simulating."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    # A cache of its own, or the job would first read the keys that every earlier run left.
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, tempfile.TemporaryDirectory() as cache:
         executor = SimulatedExecutor(Layout(Path(folder)))
-        with mapper.Pool(workers=WORKERS, shard_size=1, durable=durable, progress=False) as pool:
+        with mapper.Pool(
+            workers=WORKERS, shard_size=1, durable=durable, cache_dir=cache, progress=False
+        ) as pool:
             pool._runtime.backend.executor = lambda assignment: executor
             started = time.perf_counter()
             result = pool.map(lambda row: {"y": 1}, pa.table({"x": np.arange(shards)}), output=folder)

@@ -89,7 +89,7 @@ def write_inputs(folder, gigabytes):
         pa.array([text * TEXT_REPEATS for text in batch["text"].to_pylist()])
         for batch in WORKLOADS["rows"].make_input(20_000)
     ]
-    with mapper.Pool(workers=0, progress=False) as pool:
+    with mapper.Pool(workers=0, cache_dir=folder / "cache", progress=False) as pool:
         for part in range(PARTS):
             starts = range(part * rows, (part + 1) * rows, 1000)
             batches = (
