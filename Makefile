@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # Or each of the hundreds of processes that the tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -67,6 +67,9 @@ bench-reuse: $(PEERS)/.installed bytecode ## Adding a column beside Lance and `d
 	$(PEERS)/bin/python -m benchmarks.iterate || missed=1; \
 	benchmarks/offline $(PEERS)/bin/python -m benchmarks.reuse_growth || missed=1; \
 	exit $$missed
+
+bench-calls: $(VENV)/.installed-dev bytecode ## Calls to a slow service: under a rate, beside a bare loop, and as previewed
+	$(BIN)/python -m benchmarks.calls
 
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)

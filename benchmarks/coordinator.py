@@ -54,13 +54,24 @@ class SimulatedExecutor:
         if self._model is None:
             cell = memoryview(bytearray(CELL_BYTES)).cast("q")
             self._model = task.run(
-                Context(Prepared(lambda row: {"y": 1}), 0, cell, lambda: False, keep_error, print)
+                Context(
+                    Prepared(lambda row: {"y": 1}),
+                    0,
+                    cell,
+                    lambda: False,
+                    keep_error,
+                    print,
+                    print,
+                    lambda _: [],
+                )
             )
             return self._model
-        name, written = next(shard_names(task.start)), self._model.written
+        name, last = next(shard_names(task.start)), self._model.last
+        written = last.closed.written
         self._layout.uncommitted(name).touch()
         written = written._replace(parts=(dataclasses.replace(written.parts[0], path=name),))
-        return self._model._replace(reached=task.start + 1, written=written)
+        closed = last.closed._replace(start=task.start, stop=task.start + 1, written=written)
+        return self._model._replace(reached=closed.stop, last=last._replace(closed=closed))
 
     def statuses(self):
         return {

@@ -10,7 +10,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .errors import CorruptDataError, Failure, InputError, MapError, MapperError, OutputError, SchemaError
+from .errors import (
+    CorruptDataError,
+    Failure,
+    InputError,
+    MapError,
+    MapperError,
+    OutputError,
+    Retry,
+    SchemaError,
+)
 from .stored import definition_of, stand_in_for_old_modules
 
 if TYPE_CHECKING:
@@ -33,6 +42,7 @@ __all__ = [
     "MapperError",
     "OutputError",
     "Pool",
+    "Retry",
     "SchemaError",
     "concat",
     "load",

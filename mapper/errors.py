@@ -19,6 +19,25 @@ class Failure:
     traceback: str = ""
 
 
+class Retry(Exception):
+    """Raise it in a job's function to hold the whole job back for `after` seconds, and then try the row again.
+
+    It uses up no `retries`. A row fails once its waits would pass ten minutes.
+    """
+
+    def __init__(self, after: float) -> None:
+        try:
+            self.after = float(after)
+        except (TypeError, ValueError):
+            self.after = -1.0
+        if not self.after >= 0:
+            raise OptionError(f"Retry(after={after!r}) is not valid: it should be a number of seconds.")
+        super().__init__(self.after)
+
+    def __str__(self) -> str:
+        return f"after {self.after:g} s"
+
+
 class MapperError(Exception):
     """The base of every error of this package."""
 

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
@@ -22,12 +23,22 @@ def _as_paths(value: Any) -> Any:
     return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
 
 
+def calls_and_seconds(rate: Any) -> tuple[float, float]:
+    found = re.fullmatch(
+        r" *([0-9]{1,12}(?:\.[0-9]{1,12})?) */ *(s|min|h) *", rate if isinstance(rate, str) else ""
+    )
+    if not found or not float(found[1]):
+        raise ValueError('should be a number of calls and a period, as in "100/s", "500/min" or "10000/h"')
+    return float(found[1]), {"s": 1.0, "min": 60.0, "h": 3600.0}[found[2]]
+
+
 NotBool = BeforeValidator(_whole_number)
 Count = Annotated[pydantic.NonNegativeInt, NotBool]
 PositiveCount = Annotated[pydantic.PositiveInt, NotBool]
 BatchSize = Literal["auto"] | PositiveCount
 Whole = Annotated[int, NotBool]
 Seconds = Annotated[pydantic.PositiveFloat, NotBool]
+Rate = Annotated[str, BeforeValidator(lambda rate: calls_and_seconds(rate) and rate)]
 Flag = pydantic.StrictBool
 Names = Annotated[
     Sequence[str],

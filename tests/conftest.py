@@ -10,6 +10,7 @@ import pytest
 from helpers import Calls, Scripts, numbers, write_arrow
 from ray_nodes import Nodes
 from s3_server import S3Server
+from service import serving
 
 import mapper
 
@@ -168,6 +169,12 @@ def refused(shardings):
 @pytest.fixture
 def calls(tmp_path):
     return Calls(tmp_path / "calls.log")
+
+
+@pytest.fixture
+def service():
+    with serving() as running:
+        yield running
 
 
 @pytest.fixture

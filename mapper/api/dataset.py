@@ -25,9 +25,9 @@ from ..values.metadata import tagged_fields
 from . import exports
 from .column import Column
 from .formatter import Formatter
+from .glance import Glance
 from .indices import checked_index, checked_indices, permutation, split_sizes
 from .methods import JobMethods
-from .preview import Preview
 from .splits import Splits
 
 if TYPE_CHECKING:
@@ -254,10 +254,10 @@ class Dataset(JobMethods):
         return new_dataset, (self._source, self._format, self._path, self._failures, *options)
 
     def __repr__(self) -> str:
-        return Preview.of(self._source, self._format).text()
+        return Glance.of(self._source, self._format).text()
 
     def _repr_html_(self) -> str:
-        return Preview.of(self._source, self._format).html()
+        return Glance.of(self._source, self._format).html()
 
 
 @stored

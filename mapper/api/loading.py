@@ -44,6 +44,7 @@ def load(
     file_format: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
+    partial: bool = False,
 ) -> Dataset:
     """Open a dataset. Inputs are never written to, and no stored code is run.
 
@@ -57,10 +58,10 @@ def load(
         file_format: "arrow", "parquet", "csv", "tsv", "json" or "jsonl", where names do not say.
         encoding: That of CSV and JSON files, such as "cp1251".
         delimiter: That of CSV files. Nothing is then guessed: the first line is the header, and the others are rows.
+        partial: Of a job that is running, failed or killed, the rows finished so far. They stay as they are.
     """
-    return _Loader(None, columns, FileOptions(declared_schema(schema), file_format, encoding, delimiter)).one(
-        source, split
-    )
+    options = FileOptions(declared_schema(schema), file_format, encoding, delimiter)
+    return _Loader(None, columns, options, partial).one(source, split)
 
 
 @reading()
@@ -143,6 +144,7 @@ class _Loader:
     config: Config | None
     columns: str | Sequence[str] | None
     options: FileOptions
+    partial: bool = False
 
     @cached_property
     def _settings(self) -> LoadSettings:
@@ -170,7 +172,13 @@ class _Loader:
             and self.columns is None
             and not len(self.options.declared)
         )
-        if paths and is_whole and dataset._path is None and (path := parse_path(paths[0])).exists():
+        if (
+            paths
+            and is_whole
+            and not self.partial
+            and dataset._path is None
+            and (path := parse_path(paths[0])).exists()
+        ):
             dataset._path = for_user(absolute(path))
         return dataset
 
@@ -226,6 +234,8 @@ class _Loader:
     def _open_folder(self, path: AnyPath) -> Dataset:
         folder = absolute(path)
         if is_result(folder):
+            if self.partial and (so_far := self._rows_so_far(folder)) is not None:
+                return self._declared(so_far)
             return self._declared(open_result(folder, finished_manifest(folder), self._settings))
         if huggingface.is_saved_dataset(folder):
             rows, format, options = huggingface.open_saved(folder, self._open_plain)
@@ -235,6 +245,13 @@ class _Loader:
                 Dataset(self._open_plain([str(copy_of_table(folder, self._settings.cache_dir))]))
             )
         return self._open_listed(self._only_split([folder]))
+
+    def _rows_so_far(self, folder: AnyPath) -> Dataset | None:
+        from .partial import read_unfinished  # A worker that loads a dataset need not import this.
+
+        return read_unfinished(
+            folder, self._settings, lambda job: Dataset(job.snapshot(), failures=job.failures)
+        )
 
     def _open_plain(self, paths: list[str]) -> Source:
         return open_files(paths, FileOptions(), self._settings)

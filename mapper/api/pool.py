@@ -22,14 +22,17 @@ from ..coordinator import run
 from ..coordinator.futures import JobFuture, run_together
 from ..coordinator.interrupts import StopRequest
 from ..coordinator.runtime import Runtime
-from ..errors import FunctionError, PoolClosedError
+from ..errors import FunctionError, OptionError, PoolClosedError
 from ..fs.paths import absolute, parse_path
 from ..messages import count_text, printable
+from ..plan.options import checked_plan, output_folder
 from ..plan.request import Request, requests_for
+from ..validation import whole_number
 from ..warning import warn
 from .dataset import Dataset
 from .folding import fold
 from .loading import inputs_of, open_result
+from .previewing import preview_of
 from .splits import Splits
 
 CLOSE_WAIT_SECONDS = 5.0
@@ -154,6 +157,33 @@ class Pool:
 
         return JobFuture(work, stop)
 
+    def preview(
+        self, fn: Callable[..., Any], dataset: Any, rows: int = 100, *, method: Kind = "map", **options: Any
+    ) -> Any:
+        """Run `fn` on `rows` rows spread over `dataset`, or on as many whole batches. The full job reuses them.
+
+        `method` is "map", "filter" or "flat_map", and the options are its own. Nothing is written to `output`.
+
+        Returns an object that prints as a report, with `rows` (a `Dataset`), `failures`, `changed` (how many differ
+        from the last stored version of `fn`, or None), and the projected `seconds` and `bytes` of the full job.
+        """
+        count = whole_number("rows", rows, 1)
+        if method not in ("map", "filter", "flat_map"):
+            raise OptionError(f"method={method!r} is not valid: it should be 'map', 'filter' or 'flat_map'.")
+        checked_plan(method, fn, options)
+        output = output_folder(options.get("output"))
+        in_trial = {"output": None, "if_changed": None, "on_error": "defer", "max_errors": None}
+        with self._job() as stop:
+            previews = {}
+            for request in self._requests(method, fn, dataset, options | in_trial):
+                request = request._replace(plan=dataclasses.replace(request.plan, is_trial=True))
+                trial = run.try_out(request, count, self._runtime, stop)
+                folder = output / request.split if output and request.split else output
+                previews[request.split] = preview_of(
+                    trial, request, folder, self.config, self._runtime.backend.workers
+                )
+        return previews.get(None, previews)
+
     def resume(self, path: str | os.PathLike[str]) -> Dataset:
         """Finish the job stored at `path`. This runs the stored function: use it only on folders you trust."""
         with self._job() as stop:
@@ -187,8 +217,8 @@ class Pool:
         if self.config.workers:
             requests[0].function.freeze()
             defers = requests[0].plan.on_error == "defer"
-            # Two splits at once would each have `concurrency` calls in flight.
-            overlap = not requests[0].plan.is_async
+            # Two splits at once would each have `concurrency` calls in flight, and would not wait for each other.
+            overlap = not requests[0].plan.is_paid
             results = run_together(jobs, stop, defers=defers, overlap=overlap)
         else:
             results = [job(stop) for job in jobs]

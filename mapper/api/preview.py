@@ -1,116 +1,89 @@
-"""A dataset's size, columns and first rows, as text and as HTML."""
-
-from __future__ import annotations
+"""What `Pool.preview` returns, and its report."""
 
 import html
-import reprlib
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
+from ..errors import Failure
+from ..messages import bytes_text, count_text, duration_text, printable
+from .dataset import Dataset
+from .glance import cell_text
 
-from ..errors import MapperError
-from ..messages import count_text, printable
-from ..sources.source import Source
-from ..values import tensors
-from ..values.decode import decode
-from ..values.images import StoredImage
-from ..values.json_values import StoredJson
-from ..values.kinds import ARRAY, IMAGE, JSON, LIST, STRUCT, item_field, kind_of
-from ..values.metadata import tagged_fields
-
-SHOWN_ROWS = 3
-SHOWN_COLUMNS = 30
-MAX_CELL_CHARS = 40
+SHOWN_FAILURES = 3
+MAX_FAILURE_CHARS = 100
 
 
-class _Brief(reprlib.Repr):
-    def __init__(self) -> None:
-        super().__init__()
-        self.maxstring = self.maxother = MAX_CELL_CHARS
-        self.maxlevel = 3
+class Printout(NamedTuple):
+    """Its texts are printable."""
 
-    def repr_ndarray(self, array: Any, level: int) -> str:
-        return f"{array.dtype}{list(np.shape(array))}"
-
-    def repr_StoredImage(self, image: StoredImage, level: int) -> str:
-        return f"image of {len(image.data):,} bytes" if image.data else f"image at {image.path!r}"
-
-    def repr_StoredJson(self, value: StoredJson, level: int) -> str:
-        return value.text[: 2 * MAX_CELL_CHARS]
-
-    def repr_bytes(self, data: bytes, level: int) -> str:
-        return repr(data[:MAX_CELL_CHARS])
+    name: str
+    tried: int
+    total: int
+    compared: str
+    """With what, if anything."""
+    headings: Sequence[str]
+    lines: Sequence[Sequence[str]]
 
 
-def describe_type(type_: pa.DataType) -> str:
-    kind = kind_of(type_)
-    if kind == ARRAY:
-        shape = tensors.fixed_shape_of(type_) or ["?"] * tensors.rank_of(type_)
-        return f"array<{tensors.dtype_name_of(type_)}, {' x '.join(map(str, shape))}>"
-    if kind == LIST and (pa.types.is_list(type_) or pa.types.is_large_list(type_)):
-        return f"list<{describe_type(item_field(type_).type)}>"
-    if kind == STRUCT:
-        return f"struct<{', '.join(f'{field.name}: {describe_type(field.type)}' for field in type_)}>"
-    return kind if kind in (IMAGE, JSON) else str(type_)
+@dataclass(frozen=True, repr=False)
+class Preview:
+    """A function's results on a sample. The full job does not run these rows again."""
 
+    rows: Dataset
+    """What the sample gave, in input order."""
+    failures: list[Failure]
+    """The rows that failed. The full job tries them again."""
+    changed: int | None
+    """How many rows differ from the last stored version of the function, if there is one."""
+    seconds: float
+    """How long the full job would now take."""
+    bytes: int
+    """How much it would write."""
+    _report: Printout = field(compare=False)
 
-class Preview(NamedTuple):
-    title: str
-    columns: list[tuple[str, str, list[str]]]
-    """The name, the type and the first values of each."""
-    note: str
-
-    @classmethod
-    def of(cls, source: Source, format: str, rows: int = SHOWN_ROWS) -> Preview:
-        fields = list(tagged_fields(source.schema).values())
-        title = f"Dataset: {count_text(source.rows, 'row')}, {count_text(len(fields), 'column')}"
-        title += f", format {format!r}" if format != "python" else ""
-        note = (
-            f"... and {count_text(len(fields) - SHOWN_COLUMNS, 'more column')}"
-            if fields[SHOWN_COLUMNS:]
-            else ""
-        )
-        try:
-            batches = list(source.batches(0, min(rows, source.rows)))
-        except MapperError as error:  # A repr that raises would hide the very thing being debugged.
-            batches, note = [], printable(f"rows unreadable: {error}")
-        columns = [
-            (_cell(field.name), _cell(describe_type(field.type), 80), _values(batches, field))
-            for field in fields[:SHOWN_COLUMNS]
-        ]
-        return cls(title, columns, note)
-
-    def text(self) -> str:
-        name_width, type_width = (max((len(one[i]) for one in self.columns), default=0) for i in (0, 1))
+    def _summary(self) -> list[str]:
+        report, failed = self._report, len(self.failures)
         lines = [
-            f"  {name:{name_width}}  {type_:{min(type_width, MAX_CELL_CHARS)}}  {', '.join(values)}".rstrip()
-            for name, type_, values in self.columns
+            f"Preview of {report.name}: {report.tried:,} of {count_text(report.total, 'row')}"
+            + f", {failed:,} failed" * bool(failed),
+            f"Full job: about {duration_text(self.seconds)} and {bytes_text(self.bytes)}",
         ]
-        return "\n".join([self.title, *lines, *([f"  {self.note}"] if self.note else [])])
-
-    def html(self) -> str:
-        head = "".join(
-            f"<th>{html.escape(name)}<br><small>{html.escape(type_)}</small></th>"
-            for name, type_, _ in self.columns
+        return (
+            [*lines, f"Changed: {self.changed:,} of {report.compared}"] if self.changed is not None else lines
         )
-        rows = zip(*(values for _, _, values in self.columns), strict=True)
-        body = "".join(f"<tr>{''.join(f'<td>{html.escape(cell)}</td>' for cell in row)}</tr>" for row in rows)
-        table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _failure_lines(self) -> list[str]:
+        shown, rest = self.failures[:SHOWN_FAILURES], self.failures[SHOWN_FAILURES:]
+        lines = [
+            f"Row {one.row} failed: {cell_text(printable(one.message), MAX_FAILURE_CHARS)}" for one in shown
+        ]
+        return lines + [f"... and {len(rest):,} more in .failures"] * bool(rest)
+
+    def __repr__(self) -> str:
+        from rich.cells import cell_len
+
+        table = [self._report.headings, *self._report.lines] if self._report.lines else []
+        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+        lines = (
+            "".join(
+                f"  {cell}{' ' * (width - cell_len(cell))}" for cell, width in zip(line, widths, strict=True)
+            )
+            for line in table
+        )
+        return "\n".join([*self._summary(), *map(str.rstrip, lines), *self._failure_lines()])
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        body = "".join(row("td", line) for line in self._report.lines)
+        table = (
+            f"<table><thead>{row('th', self._report.headings)}</thead><tbody>{body}</tbody></table>"
+            * bool(body)
+        )
+        above, below = (
+            "<br>".join(map(html.escape, lines)) for lines in (self._summary(), self._failure_lines())
+        )
         # The classes stop a notebook from reading the text between two dollar signs as a formula.
-        content = f"<p>{html.escape(self.title)}</p>{table}{html.escape(self.note)}"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
-
-
-def _values(batches: list[pa.RecordBatch], field: pa.Field) -> list[str]:
-    brief = _Brief()
-    try:
-        values = [value for batch in batches for value in decode(batch[field.name], field.type, "python")]
-    except (ValueError, OverflowError, pa.ArrowException):  # Python has no value for it.
-        return ["?"] * sum(batch.num_rows for batch in batches)
-    return [_cell(brief.repr(value)) for value in values]
-
-
-def _cell(text: str, limit: int = MAX_CELL_CHARS) -> str:
-    text = printable(text)
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{table}<p>{below}</p></div>'

@@ -39,8 +39,8 @@ def _bytes(text: str) -> int:
 _COMMANDS = {
     # The handler, the summary, and what it takes.
     "demo": ("demo.demo", "edit and rerun a pipeline over the standard library's source", ""),
-    "status": ("jobs.status", "rows done, failed and left in a job's folder", "path --json"),
-    "show": ("jobs.show", "a dataset's schema and first rows", "path --json"),
+    "status": ("jobs.status", "rows done, failed and left in a job's folder", "path --json --watch"),
+    "show": ("jobs.show", "the schema and first rows of a dataset or a job", "path --json"),
     "verify": ("jobs.verify", "check every byte of a result against its checksums", "path --json"),
     "history": ("jobs.history", "the steps that made a result", "path --json"),
     "resume": ("jobs.resume", "finish a job by running its stored function", "path"),
@@ -55,6 +55,7 @@ _COMMANDS = {
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "path": {"metavar": "PATH", "help": "a folder, or its address in a store"},
     "--json": {"action": "store_true", "dest": "as_json", "help": "print JSON"},
+    "--watch": {"action": "store_true", "help": "follow a running job until it ends"},
     "--all": {"action": "store_true", "dest": "everything", "help": "unfinished jobs too, unless running"},
     "--older-than": {
         "type": _seconds,

@@ -7,25 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from ..api.glance import Glance, describe_type
 from ..api.loading import load
+from ..api.partial import read_unfinished
 from ..api.pool import Pool
-from ..api.preview import Preview, describe_type
+from ..config import Config
 from ..errors import CorruptDataError
 from ..fs.interface import AnyPath
 from ..messages import bytes_text, count_text, duration_text, printable
 from ..results import status as inspection
-from ..results.layout import MANIFEST_NAME
+from ..results.layout import MANIFEST_NAME, Layout
 from ..values.metadata import tagged_fields
+from .watch import follow
 
 SHOWN_FAILURES = 10
 SHOWN_ROWS = 5
 MAX_JSON_ELEMENTS = 1000
 
 
-def status(path: AnyPath, as_json: bool) -> bool:
-    found = inspection.status_of(path)
+def status(path: AnyPath, as_json: bool, watch: bool) -> bool:
+    found = follow(path, as_json) if watch else inspection.status_of(path)
     if as_json:
-        print(json.dumps(dataclasses.asdict(found), indent=2))
+        print(json.dumps(dataclasses.asdict(found), indent=None if watch else 2))
         return found.state == "finished"
     lines = [
         f"{found.name}: {found.state}",
@@ -44,18 +47,29 @@ def status(path: AnyPath, as_json: bool) -> bool:
 
 
 def show(path: AnyPath, as_json: bool) -> bool:
-    dataset = load(path)
-    first_rows = dataset.with_format("arrow")[:SHOWN_ROWS]  # Raises, where a preview would not.
-    if as_json:
-        schema = {name: describe_type(field.type) for name, field in tagged_fields(dataset.schema).items()}
-        print(
-            json.dumps(
-                {"rows": len(dataset), "schema": schema, "first_rows": _plain(list(load(first_rows)))},
-                indent=2,
-            )
-        )
+    layout, so_far = Layout(path), None
+    # A finished result stands until a job that replaces it is seen to be running.
+    if layout.job.exists() and (layout.is_locked() or not layout.manifest.exists()):
+        so_far = read_unfinished(path, Config(), lambda job: (job, job.first_rows(SHOWN_ROWS)))
+    if so_far:
+        (job, first_rows), rows = so_far, so_far[0].rows
     else:
-        print(Preview.of(dataset._source, "python").text())
+        dataset = load(path)
+        first_rows, rows = (
+            dataset.with_format("arrow")[:SHOWN_ROWS],
+            len(dataset),
+        )  # Raises, where a repr would not.
+    shown = load(first_rows)
+    if as_json:
+        schema = {name: describe_type(field.type) for name, field in tagged_fields(shown.schema).items()}
+        found = {"rows": rows, "schema": schema, "first_rows": _plain(list(shown))}
+        print(json.dumps(found | ({"partial": True} if so_far else {}), indent=2))
+        return True
+    print(Glance.of(shown._source, "python", rows).text())
+    if so_far:
+        print(
+            f"The job is unfinished: these are from {job.input_rows:,} of {count_text(job.job.input.rows, 'row')}."
+        )
     return True
 
 

@@ -1,36 +1,52 @@
 """Call the function once a batch. Batches lie on a grid over the whole input, whatever the shards."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import dataclasses
 import functools
 import itertools
 import pickle
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from mapper_workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION, Call
+from mapper_workers.protocol import COUNT, EXTENT, POSITION, Call
 
 from ..errors import SchemaError
 from ..sources.source import Source
+from ..values.batches import size_of
 from ..values.columns import ArrowColumn, OutputColumn, PythonColumn
-from ..values.facts import INPUT
+from ..values.facts import INPUT, Facts
 from ..values.place import Unstorable
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, TableBuilder, UnstorableRow
 from .batch_formats import Batch, batch_class
+from .by_row import ANSWER_BYTES, hold
 from .by_row_kinds import kept_columns
 from .calling import bind, wrong_return
+from .in_order import InOrder
 from .plan import PARTIAL_COLUMN
-from .retrying import Outcome, retried
-from .segment import LoanRefused, OpenSegment, RowFailed, is_rows_fault
+from .retrying import Attempt, Outcome, Settling
+from .segment import LoanRefused, OpenSegment, RowFailed, is_rows_fault, numbers_in
+from .share import Settled, Unit
+from .strands import Numbers
 from .verdicts import doubt_about
 
-if TYPE_CHECKING:
-    from .lookahead import Lookahead
+
+class _Answered(NamedTuple):
+    """One call that returned."""
+
+    table: pa.Table
+    rows: Sequence[int]
+    output: Rows
+    mask: list[bool] | None
+    """What a filter said."""
+    size: int
+
+
+_Accept = Callable[[list[_Answered]], None]
+"""Takes a batch's answers, or raises `RowFailed` if they cannot be stored."""
 
 
 class BatchRunner:
@@ -41,139 +57,192 @@ class BatchRunner:
         self._call = bind(plan, segment.context)
         self._notebook = segment.notebook
         self._row_class = segment.notebook.seen.row_class()
-        self._mask: list[bool] | None = None
-        """What a filter last answered."""
-        self._lookahead: Lookahead | None = None
-        self._is_first_try = True
 
-    def run(self, source: Source) -> None:
-        batches = self._batches(source)
-        with contextlib.ExitStack() as cleanup:
-            if self._plan.is_async:
-                from .lookahead import Lookahead, Unit, tee
+    def run(self, source: Source, todo: Numbers, course: InOrder) -> None:
+        """One call at a time."""
+        self._call = course.paced(self._call)
+        for table, rows in self._batches(source, todo):
+            settling, outcome = self._settling(table, rows, self._keep), None
+            while True:
+                try:
+                    attempt = settling.send(outcome)  # type: ignore[arg-type]
+                except StopIteration as end:
+                    failures = end.value
+                    break
+                once = functools.partial(self._call_once, attempt, course)
+                outcome = course.retried(once(), once)
+            for failed in failures:
+                self._segment.fail(failed)
+            if not course.advance():
+                return
 
-                batches, ahead = tee(batches)
-                fatal = self._segment.terms.fatal_calls
-                live = ((table, rows) for table, rows in ahead if _call_on(rows) not in fatal)
-                units = (Unit(rows[0], functools.partial(self._start, table, rows)) for table, rows in live)
-                self._lookahead = cleanup.enter_context(contextlib.closing(Lookahead(units, self._segment)))
-            done = 0
-            for table, rows in batches:
-                self._is_first_try = _call_on(rows) not in self._segment.terms.fatal_calls
-                self._run_batch(table, rows)
-                if not self._segment.advance(done := done + len(rows)):
-                    return
+    def _call_once(self, attempt: Attempt, course: InOrder) -> Outcome:
+        cell, call = self._segment.context.cell, attempt.call
+        with course.calling() as began_at:
+            cell[EXTENT], cell[COUNT], cell[POSITION] = call.extent, call.size, call.position
+            try:
+                outcome = Outcome(attempt.finish(*attempt.start()))
+            except BaseException as error:
+                if not is_rows_fault(error):
+                    raise
+                outcome = Outcome(None, error)
+        self._segment.count_calls(1, began_at, time.monotonic() - began_at)
+        return outcome
 
-    def _batches(self, source: Source) -> Iterator[tuple[pa.Table, Sequence[int]]]:
-        """A batch leaves out the rows that an earlier job has answered."""
-        segment, start = self._segment, 0
+    def units(self, source: Source, todo: Numbers) -> Iterator[list[Unit]]:
+        """For calls that overlap. `keep` takes what becomes of them."""
+        for table, rows in self._batches(source, todo):
+            yield [Unit(_call_on(rows), functools.partial(self._settling_for_later, table, rows))]
+
+    def _settling_for_later(self, table: pa.Table, rows: Sequence[int]) -> Settling[Settled]:
+        held: list[_Answered] = []
+
+        def accept(answers: list[_Answered]) -> None:
+            if self._plan.on_error == "skip":  # Only now can the batch still be halved.
+                self._try_out(answers, Facts())
+            held.extend(answers)
+
+        failures = yield from self._settling(table, rows, accept)
+        return Settled(held, failures, ANSWER_BYTES + sum(one.size for one in held))
+
+    def keep(self, settled: Sequence[Settled]) -> None:
+        for one in settled:
+            failures = list(one.failed)
+            try:
+                self._keep(one.content)
+            except RowFailed as failed:
+                failures.append(failed)
+            for failure in failures:
+                self._segment.fail(failure)
+
+    def _batches(self, source: Source, todo: Numbers) -> Iterator[tuple[pa.Table, Sequence[int]]]:
+        """A batch leaves out the rows that are answered already."""
+        start, grid = 0, self._plan.grid
         while start < source.rows:
-            stop = bisect.bisect_left(segment.todo, segment.row_at(start) + self._plan.grid)
-            yield source.table(start, stop), segment.numbers(start, stop)
+            stop = bisect.bisect_left(todo, todo[start] - todo[start] % grid + grid)
+            yield source.table(start, stop), numbers_in(todo, start, stop)
             start = stop
 
-    def _start(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
-        batch = batch_class(self._plan.format)(table, self._fields, self._plan, self._row_class)
-        return batch, self._call(batch.argument, *([list(rows)] if self._plan.needs_indices else []))
-
-    def _result(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
-        if self._lookahead is None:
-            return self._start(table, rows)
-        from .lookahead import Unit
-
-        is_first_try, self._is_first_try = self._is_first_try, False
-        if is_first_try:
-            return self._lookahead.take(rows[0])
-        return self._lookahead.run_now(Unit(rows[0], functools.partial(self._start, table, rows)))
-
-    def _output(self, table: pa.Table, rows: Sequence[int], batch: Batch, returned: Any) -> Rows:
-        form, is_merged = RETURNED_VALUE, True
-        if self._plan.kind == "filter":
-            self._mask = _mask(returned, len(rows), self._segment.warn)
-            columns = kept_columns(table, self._mask, self._segment)
-        elif self._plan.kind == "reduce":
-            columns, is_merged = {PARTIAL_COLUMN: PythonColumn([_pickled(returned)])}, False
-        else:
-            columns, is_merged = batch.columns_after(returned)
-            form = RETURNED_NONE if returned is None else RETURNED_VALUE
-        count = max(map(len, columns.values()), default=0)
-        locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
-        return Rows(columns, count, locate, returns={form: rows[0]}, keeps_column_order=is_merged)
-
-    def _run_batch(self, table: pa.Table, rows: Sequence[int]) -> None:
+    def _settling(self, table: pa.Table, rows: Sequence[int], accept: _Accept) -> Settling[list[RowFailed]]:
+        """Ends with the rows that failed, in order."""
         try:
-            self._attempt(table, rows, keep=True)
-            return
+            accept([(yield from self._answer(table, rows))])
+            return []
         except RowFailed as failed:
-            if self._plan.on_error != "skip":
-                self._segment.fail(failed)
-            failures = {one.failure.row: one for one in self._bad_rows(table, rows, failed)}
-        if good := [row for row in rows if row not in failures]:
-            try:
-                self._attempt(
-                    _select(table, [bisect.bisect_left(rows, row) for row in good]), good, keep=True
-                )
-            except RowFailed as failed:  # They fail together though none does alone.
-                for row in good:
-                    failures[row] = RowFailed(dataclasses.replace(failed.failure, row=row), failed.cause)
-        for row in sorted(failures):
-            self._segment.fail(failures[row])
+            failures = [failed]
+        if self._plan.on_error != "skip":
+            return failures
+        answers, failures = yield from self._halve(table, rows, failures.pop())
+        good = [row for one in answers for row in one.rows]
+        try:
+            # Where calls are paid for, or rows are promised not to depend on each other, the parts stand.
+            if answers[1:] and not self._plan.is_paid and self._plan.reuse != "rows":
+                together = _select(table, [bisect.bisect_left(rows, row) for row in good])
+                answers = [(yield from self._answer(together, good))]
+            accept(answers)
+        except RowFailed as failed:  # They fail together though none does alone.
+            failures += [
+                RowFailed(dataclasses.replace(failed.failure, row=row), failed.cause) for row in good
+            ]
+        return sorted(failures, key=lambda one: one.failure.row)
 
-    def _bad_rows(self, table: pa.Table, rows: Sequence[int], failure: RowFailed) -> Iterator[RowFailed]:
+    def _halve(
+        self, table: pa.Table, rows: Sequence[int], failure: RowFailed
+    ) -> Settling[tuple[list[_Answered], list[RowFailed]]]:
         """Halve a failed batch until the rows at fault stand alone."""
         if len(rows) == 1:
-            yield failure
-            return
-        middle = len(rows) // 2
+            return [], [failure]
+        middle, answers, failures = len(rows) // 2, list[_Answered](), list[RowFailed]()
         for half, half_rows in ((table[:middle], rows[:middle]), (table[middle:], rows[middle:])):
             try:
-                self._attempt(half, half_rows, keep=False)
+                self._try_out([answer := (yield from self._answer(half, half_rows, is_held=True))], Facts())
+                answers.append(answer)
                 continue
             except RowFailed as failed:
                 failure = failed
-            yield from self._bad_rows(half, half_rows, failure)
+            good, bad = yield from self._halve(half, half_rows, failure)
+            answers, failures = answers + good, failures + bad
+        return answers, failures
 
-    def _attempt(self, table: pa.Table, rows: Sequence[int], *, keep: bool) -> None:
-        call = _call_on(rows)
-        if failure := self._segment.terms.fatal_calls.get(call):
+    def _answer(self, table: pa.Table, rows: Sequence[int], is_held: bool = False) -> Settling[_Answered]:
+        if failure := self._segment.terms.fatal_calls.get(call := _call_on(rows)):
             raise RowFailed(failure)
-        once = functools.partial(self._call_once, table, rows, call)
-        self._notebook.begin_calls()
-        output, raised = retried(self._plan, once(), once, self._segment.context.cell)
-        self._notebook.end_calls(1)
-        if raised is not None:
-            raise RowFailed.by(raised, rows[0])
-        try:
-            _check_lengths(output.columns, rows)
-            if keep:
-                self._keep(table, rows, output)
+        finish = functools.partial(self._finish, table, rows, is_held or self._plan.overlaps)
+        value, error = yield Attempt(call, functools.partial(self._start, table, rows), finish)
+        if error is not None:
+            raise RowFailed.by(error, rows[0])
+        answered: _Answered = value
+        _check_lengths(answered.output.columns, rows)
+        return answered
+
+    def _start(self, table: pa.Table, rows: Sequence[int]) -> tuple[Batch, Any]:
+        with _blaming_the_batch():
+            batch = batch_class(self._plan.format)(table, self._fields, self._plan, self._row_class)
+        return batch, self._call(batch.argument, *([list(rows)] if self._plan.needs_indices else []))
+
+    def _finish(
+        self, table: pa.Table, rows: Sequence[int], is_held: bool, batch: Batch, returned: Any
+    ) -> _Answered:
+        form, is_merged, mask = RETURNED_VALUE, True, None
+        with _blaming_the_batch():
+            if self._plan.kind == "filter":
+                mask = _mask(returned, len(rows), self._segment.warn)
+                columns = kept_columns(table, mask, self._segment)
+            elif self._plan.kind == "reduce":
+                columns, is_merged = {PARTIAL_COLUMN: PythonColumn([_pickled(returned)])}, False
             else:
-                TableBuilder(self._segment.builder.rules).add(output)
-        except UnstorableRow as error:
-            raise RowFailed.by(error, rows[0]) from None
+                columns, is_merged = batch.columns_after(returned)
+                form = RETURNED_NONE if returned is None else RETURNED_VALUE
+        size = sum(map(size_of, table.to_batches())) + _held(columns) if is_held else 0
+        count = max(map(len, columns.values()), default=0)
+        locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
+        output = Rows(columns, count, locate, returns={form: rows[0]}, keeps_column_order=is_merged)
+        return _Answered(table, rows, output, mask, size)
 
-    def _keep(self, table: pa.Table, rows: Sequence[int], output: Rows) -> None:
-        if self._mask is not None or output.count == len(rows):
-            self._segment.add(output, rows, self._mask)
-        elif self._segment.has_split_batches:
-            raise LoanRefused
-        else:
-            self._segment.add(output, rows[:1], [output.count])
-        self._notebook.note_batch(table, rows, output, self._mask)
+    def _try_out(self, answers: list[_Answered], beside: Facts) -> None:
+        builder = TableBuilder(self._segment.builder.rules)
+        builder.facts = beside
+        for one in answers:
+            try:
+                builder.add(one.output)
+            except UnstorableRow as error:
+                raise RowFailed.by(error, one.rows[0]) from None
 
-    def _call_once(self, table: pa.Table, rows: Sequence[int], call: Call) -> Outcome:
-        cell = self._segment.context.cell
-        cell[EXTENT], cell[COUNT], cell[POSITION] = call.extent, call.size, call.position
-        try:
-            return Outcome(self._output(table, rows, *self._result(table, rows)))
-        except (Unstorable, UnstorableRow) as error:
-            return Outcome(None, UnstorableRow(str(error)))
-        except BaseException as error:
-            if not is_rows_fault(error):
-                raise
-            return Outcome(None, error)
-        finally:
-            cell[POSITION] = BETWEEN_CALLS
+    def _keep(self, answers: list[_Answered]) -> None:
+        """All or none."""
+        if answers[1:]:
+            self._try_out(answers, self._segment.builder.facts)
+        for table, rows, output, mask, _ in answers:
+            counts: Sequence[int] | None = mask
+            if mask is None and output.count != len(rows):
+                if self._segment.terms.has_split_batches:
+                    raise LoanRefused
+                counts = [output.count] + [0] * (len(rows) - 1)
+            try:
+                self._segment.add(output, rows, counts)
+            except UnstorableRow as error:
+                raise RowFailed.by(error, rows[0]) from None
+            self._notebook.note_batch(table, rows, output, mask)
+
+
+@contextlib.contextmanager
+def _blaming_the_batch() -> Iterator[None]:
+    try:
+        yield
+    except (Unstorable, UnstorableRow) as error:
+        raise UnstorableRow(str(error)) from None
+
+
+def _held(columns: dict[str, OutputColumn]) -> int:
+    """Copy what the function may change in its next call. Returns about how many bytes they hold."""
+    size = 0
+    for name, column in columns.items():
+        if isinstance(column, PythonColumn):
+            size += hold(holder := [column.values], 0, name)
+            columns[name] = dataclasses.replace(column, values=holder[0])
+        elif isinstance(column, ArrowColumn) and column.origin != INPUT:
+            size += column.data.get_total_buffer_size()
+    return size
 
 
 def _call_on(rows: Sequence[int]) -> Call:

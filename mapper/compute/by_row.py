@@ -8,12 +8,13 @@ import operator
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mapper_workers.protocol import BETWEEN_CALLS, COUNT, EXTENT, POSITION
+from mapper_workers.protocol import COUNT, EXTENT, POSITION, Call
 
 from ..sources.source import Source
+from ..values.batches import size_of
 from ..values.columns import KEEP, ArrowColumn, OutputColumn, PassedColumn, PythonColumn, arrow_column
 from ..values.copies import SMALL_ATOMS, snapshot
 from ..values.encode import keys_in_order
@@ -21,10 +22,16 @@ from ..values.facts import INPUT
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, UnstorableRow
 from .calling import bind, wrong_return
 from .chunks import Chunk, Chunks
-from .retrying import Outcome, retried
-from .row import DELETED, SOLE_HOLDER, Row, become, new_row, updates_of
+from .in_order import InOrder
+from .retrying import Attempt, Outcome, Settling, wait_asked
+from .row import DELETED, SOLE_HOLDER, Row, new_row, updates_of
 from .segment import OpenSegment, RowFailed, is_rows_fault
-from .step import HELD_BYTES, Answered, Step
+from .share import Settled, Unit
+from .step import HELD_BYTES, Answered, Calls, Step
+from .strands import Numbers
+
+ANSWER_BYTES = 1000
+"""What it takes to hold one that has come out of order, apart from its values."""
 
 
 class RowRunner:
@@ -37,49 +44,59 @@ class RowRunner:
         self._notebook = segment.notebook
         self._row_class = segment.notebook.seen.row_class()
         # A row that is unchanged, and that nothing else holds, can stand for the next.
-        is_tracked = not (plan.is_async or segment.context.payload.passes_row_on)
-        self._most_holders = SOLE_HOLDER if is_tracked else 0
+        self._most_holders = 0 if segment.context.payload.passes_row_on else SOLE_HOLDER
         self._fatal = {call.position: failure for call, failure in segment.terms.fatal_calls.items()}
 
-    def run(self, source: Source) -> None:
+    def run(self, source: Source, todo: Numbers, course: InOrder) -> None:
+        """One call at a time."""
         cell = self._segment.context.cell
         cell[EXTENT] = cell[COUNT] = 1
-        self._chunks = Chunks(source, self._segment)
-        chunks = iter(self._chunks)
-        with contextlib.ExitStack() as cleanup:
-            if self._plan.is_async:
-                from .lookahead import tee
+        self._course, self._call = course, course.paced(self._call)
+        self._chunks = Chunks(source, todo, self._segment)
+        for chunk in self._chunks:
+            if not self._run_chunk(chunk):
+                return
 
-                chunks, ahead = tee(chunks)
-                cleanup.callback(self._look_ahead(ahead))
-            for chunk in chunks:
-                if not self._run_chunk(chunk):
-                    return
+    def units(self, source: Source, todo: Numbers) -> Iterator[list[Unit]]:
+        """For calls that overlap. `keep` takes what becomes of them."""
+        for chunk in Chunks(source, todo, self._segment):
+            size = ANSWER_BYTES + size_of(chunk.batch) // len(
+                chunk.numbers
+            )  # An answer holds on to its input.
+            yield [
+                Unit(Call(number, 1, 1), functools.partial(self._settling, chunk, index, size))
+                for index, number in enumerate(chunk.numbers)
+            ]
 
-    def _look_ahead(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
-        """From here on, a call only collects the result of one made earlier. Returns how to end those."""
-        from .lookahead import Lookahead, Unit
+    def _settling(self, chunk: Chunk, index: int, size: int) -> Settling[Settled]:
+        number = chunk.numbers[index]
 
-        call, takes_index = self._call, self._takes_index
-
-        def start(chunk: Chunk, index: int) -> tuple[Row, Any]:
+        def start() -> tuple[Row, Any]:
             row = new_row(self._row_class, chunk.columns, index)
-            return row, call(row, chunk.numbers[index]) if takes_index else call(row)
+            return row, self._call(row, number) if self._takes_index else self._call(row)
 
-        def collect(row: Row, number: int) -> Any:
-            used, returned = lookahead.take(number)
-            become(row, used)
-            return row if returned is used else returned
+        def finish(row: Row, returned: Any) -> Settled:
+            result, result_size = self._result_of(row, returned, chunk)
+            return Settled((chunk, index, result, returned is None), (), size + result_size)
 
-        units = (
-            Unit(number, functools.partial(start, chunk, index))
-            for chunk in chunks
-            for index, number in enumerate(chunk.numbers)
-            if number not in self._fatal
-        )
-        lookahead = Lookahead(units, self._segment)
-        self._call, self._takes_index = collect, True
-        return lookahead.close
+        if failure := self._fatal.get(number):
+            return Settled((chunk,), [RowFailed(failure)], size)
+        settled, error = yield Attempt(Call(number, 1, 1), start, finish)
+        return settled if error is None else Settled((chunk,), [RowFailed.by(error, number)], size)
+
+    def _result_of(self, row: Row, returned: Any, chunk: Chunk) -> tuple[Any, int]:
+        """As `_call_each` would hold it, and its bytes."""
+        updates = self._updates(row, returned, chunk)
+        return updates, sum(hold(updates, key, key) for key in updates)
+
+    def keep(self, settled: Sequence[Settled]) -> None:
+        """They are in row order."""
+        for _, group in itertools.groupby(settled, lambda one: id(one.content[0])):
+            own = list(group)
+            chunk, answers = own[0].content[0], [one.content[1:] for one in own if not one.failed]
+            indices, results = [one[0] for one in answers], [one[1] for one in answers]
+            nones = {chunk.numbers[index] for index, _, is_none in answers if is_none}
+            self._store(Calls(chunk, indices, results, [row for one in own for row in one.failed], nones))
 
     def _run_chunk(self, chunk: Chunk) -> bool:
         segment, index = self._segment, 0
@@ -92,10 +109,10 @@ class RowRunner:
                 index = outcome.value
                 if outcome.error is not None:
                     alone = functools.partial(self._run_step, chunk, index, index + 1)
-                    if (error := retried(self._plan, outcome, alone, segment.context.cell).error) is not None:
+                    if (error := self._course.retried(outcome, alone).error) is not None:
                         segment.fail(RowFailed.by(error, chunk.numbers[index]))
                     index += 1
-            if not segment.advance(chunk.done + index):
+            if not self._course.advance():
                 return False
         return True
 
@@ -108,35 +125,32 @@ class RowRunner:
     def _run_step(self, chunk: Chunk, begin: int, end: int) -> Outcome:
         """Calls and stores. The value is the index reached, and an error is that of the row there."""
         step = Step(chunk, begin, len(self._segment.builder.facts.fields))
-        self._notebook.begin_calls()
-        while (raised := self._error_of_calls(step, end)) is not None and self._can_pass_over(step):
+        while (raised := self._error_of_calls(step, end)) is not None and self._can_pass_over(step, raised):
             failed = step.failed[step.end] = RowFailed.by(raised, chunk.numbers[step.end])
-            if self._segment.skipped or len(step.failed) > 1:
+            if self._segment.failed or len(step.failed) > 1:
                 failed.cause = None  # Only the first is reported, and each holds its call's frames.
-        reached = step.end
-        self._store(step)
-        return Outcome(reached, raised)
+        self._store_step(step)
+        return Outcome(step.end, raised)
 
     def _error_of_calls(self, step: Step, end: int) -> BaseException | None:
-        try:
-            self._call_each(step, end)
-        except BaseException as error:
-            if not is_rows_fault(error):
-                raise
-            return error
-        finally:
-            self._segment.context.cell[POSITION] = BETWEEN_CALLS
+        with self._course.calling(functools.partial(self._store_step, step)):
+            try:
+                self._call_each(step, end)
+            except BaseException as error:
+                if not is_rows_fault(error):
+                    raise
+                return error
         return None
 
-    def _can_pass_over(self, step: Step) -> bool:
+    def _can_pass_over(self, step: Step, error: BaseException) -> bool:
         """Whether the step may go on past a failed row. To end it costs as much as hundreds of cheap calls."""
-        allowed = self._segment.terms.max_skipped
         return (
             self._plan.on_error == "skip"
             and not self._plan.retries
-            and (allowed is None or len(self._segment.skipped) + len(step.failed) < allowed)
+            and len(step.failed) < self._segment.errors_left
             and step.streamed is None
             and time.monotonic() < step.deadline
+            and wait_asked(self._plan, error) is None
         )
 
     def _call_each(self, step: Step, end: int) -> None:
@@ -169,36 +183,45 @@ class RowRunner:
     def _unusual_updates(self, row: Row, returned: Any, step: Step) -> dict[Any, Any]:
         if returned is None:
             step.returned_none.add(step.chunk.numbers[row._index])
-        elif returned is not row and not isinstance(returned, Mapping):
-            raise wrong_return(returned, 'a dict such as {"name": value}, or None')
-        return updates_of(row, returned, step.chunk.columns, self._plan.removed)
+        return self._updates(row, returned, step.chunk)
 
-    def _store(self, step: Step) -> None:
-        chunk = step.chunk
-        self._notebook.end_calls(step.end - step.begin)
+    def _updates(self, row: Row, returned: Any, chunk: Chunk) -> dict[Any, Any]:
+        if returned is not None and returned is not row and not isinstance(returned, Mapping):
+            raise wrong_return(returned, 'a dict such as {"name": value}, or None')
+        return updates_of(row, returned, chunk.columns, self._plan.removed)
+
+    def _store_step(self, step: Step) -> None:
+        calls, began_at = step.take(), step.began_at
+        if count := len(calls.results) + len(calls.failed):
+            step.began_at = time.monotonic()
+            self._segment.count_calls(count, began_at, step.began_at - began_at)
+            self._store(calls)
+
+    def _store(self, calls: Calls) -> None:
+        chunk, indices = calls.chunk, calls.indices
         inputs: Iterable[Chunk] = [chunk]
-        if used := chunk.left_out and chunk.left_out & (self._notebook.read | self._written(step.results)):
+        if used := chunk.left_out and chunk.left_out & (self._notebook.read | self._written(calls.results)):
             self._chunks.widen(chunk, used)
-            inputs = self._chunks.between(chunk.done + step.begin, chunk.done + step.end)
-        unrecorded = deque(step.failed.values())
-        for answered in step.answered(inputs):
-            self._store_answered(step, answered, unrecorded)
+            inputs = (
+                self._chunks.between(chunk.done + indices[0], chunk.done + indices[-1] + 1) if indices else ()
+            )
+        unrecorded = deque(calls.failed)
+        for answered in calls.answered(inputs):
+            self._store_answered(calls, answered, unrecorded)
         while unrecorded:
             self._segment.fail(unrecorded.popleft())
-        if step.failed:
-            self._segment.reach_past(chunk.numbers[step.end - 1])
 
     def _written(self, results: list[Any]) -> set[Any]:
         return set().union(*results) if self._plan.kind == "map" else set()
 
-    def _store_answered(self, step: Step, answered: Answered, unrecorded: deque[RowFailed]) -> None:
-        """Wherever an error ends this, each row before `reached` is either stored or on record as failed."""
+    def _store_answered(self, calls: Calls, answered: Answered, unrecorded: deque[RowFailed]) -> None:
+        """Wherever an error ends this, each row up to `last_row` is either stored or on record as failed."""
         numbers, start = answered.numbers, 0
         stop = end = len(numbers)
         while start < end:
             unstorable = None
             try:
-                self._add(step, answered.part(start, stop))
+                self._add(calls, answered.part(start, stop))
             except UnstorableRow as error:
                 if error.row is not None and error.row > numbers[start]:
                     stop = bisect.bisect_left(numbers, error.row)  # First the rows before it.
@@ -208,39 +231,38 @@ class RowRunner:
                 self._segment.fail(unrecorded.popleft())
             if unstorable:
                 self._segment.fail(unstorable)
-            self._segment.reach_past(numbers[stop - 1])
             start, stop = stop, end
 
-    def _add(self, step: Step, answered: Answered) -> None:
-        rows, counts = self._rows(step, answered), self._counts(answered.results)
+    def _add(self, calls: Calls, answered: Answered) -> None:
+        rows, counts = self._rows(calls, answered), self._counts(answered.results)
         self._segment.add(rows, answered.numbers, counts)
-        if step.streamed:
-            self._segment.builder.latest = step.streamed
+        if calls.streamed:
+            self._segment.builder.latest = calls.streamed
         self._notebook.note_rows(
             answered.batch,
             answered.numbers,
             rows,
             counts,
-            lambda: self._shapes(step, answered, rows),
-            lambda index: self._rows(step, answered.part(index, index + 1)),
+            lambda: self._shapes(calls, answered, rows),
+            lambda index: self._rows(calls, answered.part(index, index + 1)),
         )
 
     def _counts(self, results: list[Any]) -> Sequence[int] | None:
         """The output rows of each call, unless that is always one."""
         return None
 
-    def _shapes(self, step: Step, answered: Answered, rows: Rows) -> Iterable[Hashable]:
+    def _shapes(self, calls: Calls, answered: Answered, rows: Rows) -> Iterable[Hashable]:
         """For each output row, its keys in order; and what it deleted or returned, which both may look like None."""
         results = answered.results
         shapes: Iterable[Hashable] = map(tuple, results)
         if overwritten := self._fields.keys() & rows.first_rows.keys():
             deleted = ([one.get(name) is DELETED for one in results] for name in overwritten)
             shapes = zip(shapes, *deleted, strict=True)
-        if step.returned_none:
-            shapes = zip(shapes, map(step.returned_none.__contains__, answered.numbers), strict=True)
+        if calls.returned_none:
+            shapes = zip(shapes, map(calls.returned_none.__contains__, answered.numbers), strict=True)
         return shapes
 
-    def _rows(self, step: Step, answered: Answered) -> Rows:
+    def _rows(self, calls: Calls, answered: Answered) -> Rows:
         updates, numbers = answered.results, answered.numbers
         first_rows, complete = _keys_and_full_columns(updates)
         columns: dict[str, OutputColumn] = {}
@@ -255,16 +277,16 @@ class RowRunner:
                     continue
                 absent = DELETED if is_removed else KEEP
                 values = complete.get(name) or [one.get(name, absent) for one in updates]
-                given = step.chunk.columns[name].shared if name in step.chunk.columns else None
+                given = calls.chunk.columns[name].shared if name in calls.chunk.columns else None
                 handed_out = map(given.__getitem__, answered.indices) if isinstance(given, list) else None
                 if (column := _overwritten(values, original, handed_out)) is not None:
                     columns[name] = column
         for name in first_rows:
             if name not in self._fields:
                 columns[name] = PythonColumn(complete.get(name) or [one.get(name) for one in updates])
-        is_none = step.returned_none.__contains__
+        is_none = calls.returned_none.__contains__
         firsts = {
-            RETURNED_NONE: next(filter(is_none, numbers), None) if step.returned_none else None,
+            RETURNED_NONE: next(filter(is_none, numbers), None) if calls.returned_none else None,
             RETURNED_VALUE: next(itertools.filterfalse(is_none, numbers), None),
         }
         returns = {form: number for form, number in firsts.items() if number is not None}

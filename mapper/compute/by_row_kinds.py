@@ -17,9 +17,10 @@ from ..values.facts import INPUT, Facts
 from ..values.tables import RETURNED_VALUE, Rows, UnstorableRow
 from .by_row import RowRunner, hold
 from .calling import wrong_return
+from .chunks import Chunk
 from .row import Row, new_row
 from .segment import NotTheRowsFault, OpenSegment
-from .step import HELD_BYTES, Answered, Step
+from .step import HELD_BYTES, Answered, Calls, Step
 from .verdicts import doubt_about, never_answers
 
 STREAMING_BYTES = 8 << 20
@@ -57,6 +58,9 @@ class FilterRunner(RowRunner):
             if clock() > deadline:
                 return
 
+    def _result_of(self, row: Row, returned: Any, chunk: Chunk) -> tuple[bool, int]:
+        return self._truth_of(returned), 0
+
     def _truth_of(self, verdict: Any) -> bool:
         if isinstance(verdict, Mapping):
             raise wrong_return(verdict, "True or False")
@@ -64,7 +68,7 @@ class FilterRunner(RowRunner):
             self._segment.warn(doubt)
         return bool(verdict)
 
-    def _rows(self, step: Step, answered: Answered) -> Rows:
+    def _rows(self, calls: Calls, answered: Answered) -> Rows:
         mask, first_row = answered.results, answered.numbers[0]
         columns = kept_columns(pa.Table.from_batches([answered.batch]), mask, self._segment)
         return Rows(columns, sum(mask), lambda _: first_row, returns={RETURNED_VALUE: first_row})
@@ -72,7 +76,7 @@ class FilterRunner(RowRunner):
     def _counts(self, results: list[Any]) -> Sequence[int]:
         return results
 
-    def _shapes(self, step: Step, answered: Answered, rows: Rows) -> Iterable[Hashable]:
+    def _shapes(self, calls: Calls, answered: Answered, rows: Rows) -> Iterable[Hashable]:
         return ()
 
 
@@ -91,37 +95,39 @@ class FlatMapRunner(RowRunner):
         """Call the function, add its result to the step, and return the bytes that this holds."""
         number, segment = step.chunk.numbers[row._index], self._segment
         returned = self._call(row, number) if self._takes_index else self._call(row)
-        if returned is not None and (
-            isinstance(returned, Mapping | str | bytes) or not isinstance(returned, Iterable)
-        ):
-            raise wrong_return(returned, "a list of rows, or yield them")
         rows: list[Any] = []
         size, savepoint = 0, None
-        try:
-            for one in () if returned is None else returned:
-                if not isinstance(one, Mapping):
-                    raise wrong_return(one, "or yield rows that are dicts")
-                rows.append(one)
-                if (size := size + hold(rows, -1, "any")) > STREAMING_BYTES:
+        with contextlib.ExitStack() as streaming:
+            try:
+                for one in _checked(returned):
+                    rows.append(one)
+                    if (size := size + hold(rows, -1, "any")) > STREAMING_BYTES:
+                        with _ending_the_task():
+                            if savepoint is None:
+                                streaming.enter_context(self._course.writing())
+                                self._store_step(step)
+                                savepoint = segment.savepoint()
+                            self._stream(rows, number, step)
+                        rows, size = [], 0
+                if savepoint is not None:
                     with _ending_the_task():
-                        if savepoint is None:
-                            self._store(step)
-                            step.start_over()
-                            savepoint = segment.savepoint()
                         self._stream(rows, number, step)
-                    rows, size = [], 0
-            if savepoint is not None:
-                with _ending_the_task():
-                    self._stream(rows, number, step)
-                rows = []
-        except BaseException:
-            if savepoint is not None:
-                segment.roll_back(savepoint)  # A row that fails leaves nothing behind.
-            raise
-        step.results.append(rows)
+                    rows = []
+            except BaseException:
+                if savepoint is not None:
+                    segment.roll_back(savepoint)  # A row that fails leaves nothing behind.
+                raise
+            step.results.append(rows)
         return size if savepoint is None else STREAMING_BYTES
 
-    def _rows(self, step: Step, answered: Answered) -> Rows:
+    def _result_of(self, row: Row, returned: Any, chunk: Chunk) -> tuple[list[Any], int]:
+        rows, size = [], 0
+        for one in _checked(returned):
+            rows.append(one)
+            size += hold(rows, -1, "any")
+        return rows, size
+
+    def _rows(self, calls: Calls, answered: Answered) -> Rows:
         return _as_rows(answered.results, answered.numbers)
 
     def _stream(self, rows: list[dict[Any, Any]], number: int, step: Step) -> None:
@@ -131,8 +137,22 @@ class FlatMapRunner(RowRunner):
     def _counts(self, results: list[Any]) -> Sequence[int]:
         return list(map(len, results))
 
-    def _shapes(self, step: Step, answered: Answered, rows: Rows) -> Iterable[Hashable]:
+    def _shapes(self, calls: Calls, answered: Answered, rows: Rows) -> Iterable[Hashable]:
         return (tuple(row) for group in answered.results for row in group)
+
+
+def _checked(returned: Any) -> Iterable[Any]:
+    if returned is not None and (
+        isinstance(returned, Mapping | str | bytes) or not isinstance(returned, Iterable)
+    ):
+        raise wrong_return(returned, "a list of rows, or yield them")
+    return () if returned is None else map(_checked_row, returned)
+
+
+def _checked_row(row: Any) -> Any:
+    if not isinstance(row, Mapping):
+        raise wrong_return(row, "or yield rows that are dicts")
+    return row
 
 
 def _as_rows(groups: list[list[dict[Any, Any]]], numbers: Sequence[int]) -> Rows:

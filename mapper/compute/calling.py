@@ -6,6 +6,7 @@ import random
 import reprlib
 import struct
 import sys
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +23,7 @@ from .row import Row, fill
 from .watcher import Watcher
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prepared:
     fn: Callable[..., Any]
     watcher: Watcher | None = None
@@ -31,10 +32,15 @@ class Prepared:
     draws: Draws | None = None
     unused_columns: set[str] = field(default_factory=set)
     """What the worker's tasks have learnt to leave out."""
+    seconds: float = 0.0
+    """That it took to make."""
+    is_cold: bool = True
+    """Until its first call, which may set much up."""
 
 
 def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collection[str]) -> Prepared:
     """Once a worker: `setup` runs and a class is built here. What they read counts for every row."""
+    began_at = time.monotonic()
     watcher, draws = Watcher(hashed_modules) if is_watched else None, Draws()
     try:
         fn, kwargs, *setups = load()
@@ -46,7 +52,7 @@ def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collectio
             watcher.close()
         raise
     draws.look_at(fn)
-    return Prepared(fn, watcher, () in uses_of_argument(fn, 0), draws)
+    return Prepared(fn, watcher, () in uses_of_argument(fn, 0), draws, seconds=time.monotonic() - began_at)
 
 
 def bind(plan: Plan, context: Context) -> Callable[..., Any]:

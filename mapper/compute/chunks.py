@@ -1,5 +1,6 @@
 """Cut a task's rows into chunks, without the large columns that the function has shown no interest in."""
 
+import bisect
 import functools
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from ..values.kinds import has_media
 from ..values.width import scale_for
 from .keys import only
 from .row import UnreadColumn
-from .segment import NotTheRowsFault, OpenSegment
+from .segment import NotTheRowsFault, OpenSegment, numbers_in
+from .strands import Numbers
 
 CHUNK_ROWS = 8192
 CHUNK_BYTES = 2 * PIECE_BYTES
@@ -39,10 +41,11 @@ class Chunk:
 
 
 class Chunks:
-    def __init__(self, source: Source, segment: OpenSegment) -> None:
-        self._source, self._segment, self._plan = source, segment, segment.plan
+    def __init__(self, source: Source, todo: Numbers, segment: OpenSegment) -> None:
+        """`source` has the rows that `todo` numbers."""
+        self._source, self._todo, self._segment, self._plan = source, todo, segment, segment.plan
         self._fields = segment.builder.rules.source_fields
-        self._can_narrow = segment.leaves_out_passed and not self._plan.is_async
+        self._can_narrow = segment.leaves_out_passed and not self._plan.overlaps
         self._left_out: set[str] = segment.context.payload.unused_columns if self._can_narrow else set()
         self._used: set[str] = set()
 
@@ -51,7 +54,8 @@ class Chunks:
         while done < rows:
             for chunk in self.between(done, rows, frozenset(self._left_out)):
                 yield chunk
-                done = self._segment.done if chunk.is_too_narrow else chunk.done + len(chunk.numbers)
+                last_row = self._segment.last_row if chunk.is_too_narrow else chunk.numbers[-1]
+                done = bisect.bisect_right(self._todo, last_row)
                 if chunk.is_too_narrow or (
                     self._can_narrow and not chunk.left_out and self._narrow(chunk.batch)
                 ):
@@ -61,7 +65,7 @@ class Chunks:
         names = [name for name in self._fields if name not in left_out]
         source = only(self._source, names) if left_out else self._source
         for batch in recut(source.batches(done, stop), CHUNK_ROWS, int(CHUNK_BYTES * scale_for(len(names)))):
-            numbers = self._segment.numbers(done, done + batch.num_rows)
+            numbers = numbers_in(self._todo, done, done + batch.num_rows)
             yield Chunk(batch, done, numbers, self._unread_columns(batch, names, done), left_out)
             done += batch.num_rows
 

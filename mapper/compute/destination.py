@@ -17,12 +17,18 @@ class Destination(NamedTuple):
 
     @contextlib.contextmanager
     def writer(self, start_row: int) -> Iterator[ShardWriter]:
-        writer = ShardWriter(layout := Layout(self.root), start_row, self.durable)
+        writer = self.open(start_row)
         try:
             yield writer
-            writer.close()
-            for part in writer.parts if self.syncs else ():
-                layout.fs.sync(layout.uncommitted(part.path))
+            self.finish(writer)
         except BaseException:
             writer.discard()
             raise
+
+    def open(self, start_row: int) -> ShardWriter:
+        return ShardWriter(Layout(self.root), start_row, self.durable)
+
+    def finish(self, writer: ShardWriter) -> None:
+        writer.close()
+        for part in writer.parts if self.syncs else ():
+            (layout := Layout(self.root)).fs.sync(layout.uncommitted(part.path))

@@ -75,11 +75,14 @@ class Loan(NamedTuple):
         """Counted from the task's start, as all rows are here."""
         return np.flatnonzero(np.repeat(self.answers["pattern"] == NO_LOT, self.call_rows)[: self.rows])
 
-    def up_to(self, rows: int) -> "Loan":
-        answers = self.answers[: -(-rows // self.call_rows)]
+    def answered_rows(self) -> Indices:
+        return np.flatnonzero(np.repeat(self.answers["pattern"] != NO_LOT, self.call_rows)[: self.rows])
+
+    def between(self, start: int, stop: int) -> "Loan":
+        answers = self.answers[start // self.call_rows : -(-stop // self.call_rows)]
         used = set(np.unique(answers["pattern"]).tolist())
         return self._replace(
-            rows=rows, answers=answers, lots={n: one for n, one in self.lots.items() if n in used}
+            rows=stop - start, answers=answers, lots={n: one for n, one in self.lots.items() if n in used}
         )
 
     def _calls_by_lot(self) -> Iterator[tuple[Lot, Indices]]:

@@ -71,9 +71,8 @@ class Notebook:
         self._plan, self._builder = plan, builder
         self._fields = builder.rules.source_fields
         self._draws = draws if plan.seed is None else None
-        self._born_ns, self._notes_all = born_ns, input_rows <= FEW_CALLS or plan.is_async
+        self._born_ns, self._notes_all = born_ns, input_rows <= FEW_CALLS or plan.is_paid or plan.is_trial
         self._has_few_batches = input_rows <= FEW_CALLS * plan.grid
-        self._sections = {False: _OpenSection(), True: _OpenSection()}
         self._named = set(builder.rules.declared_fields)
         self._scopes: dict[Hashable, Scope] = {}
         self._labelled = {
@@ -82,7 +81,7 @@ class Notebook:
             if any(isinstance(one, ClassLabel) for one in features_in(field))
         }
         self._drew = False
-        self._began_at = self._seconds_a_call = self._seconds = 0.0
+        self._drew_at = self._seconds_a_call = self._seconds = 0.0
         self._calls = 0
         if self._draws:
             self._draws.happened()
@@ -92,15 +91,16 @@ class Notebook:
         """A column that `schema=` converts counts, whether or not the function reads it."""
         return self.seen.read | self._builder.rules.converted
 
-    def begin_calls(self) -> None:
-        self._began_at = time.monotonic()
-        self._drew &= self._plan.is_async  # Its calls overlap, so a draw may be a later one's.
+    def turn_page(self) -> None:
+        self._sections = {False: _OpenSection(), True: _OpenSection()}
 
-    def end_calls(self, count: int) -> None:
-        seconds = time.monotonic() - self._began_at
+    def count_calls(self, count: int, began_at: float, seconds: float) -> None:
+        """A draw at any time since the first of them began may have been theirs."""
         self._seconds_a_call = seconds / max(count, 1)
         self._seconds, self._calls = self._seconds + seconds, self._calls + count
-        self._drew |= bool(self._draws and (self._draws.happened() or self._plan.holds_generator))
+        if self._draws and (self._draws.happened() or self._plan.holds_generator):
+            self._drew_at = time.monotonic()
+        self._drew = self._drew_at >= began_at
         # Ids made of nothing would match every row, and so come again in every other dataset.
         self._drew |= self._plan.makes_ids and not self.seen.read
         self.has_drawn |= self._drew

@@ -18,11 +18,22 @@ from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 import pyarrow as pa
 
 from ..values.formats import Format, FormatOptions
-from ..values.kinds import schema_from_bytes, schema_to_bytes
+from ..values.kinds import has_media, schema_from_bytes, schema_to_bytes
 from ..values.tables import SchemaRules
 
 if TYPE_CHECKING:
-    from ..validation import BatchSize, Count, Flag, Names, NameSet, Paths, PositiveCount, Seconds, Whole
+    from ..validation import (
+        BatchSize,
+        Count,
+        Flag,
+        Names,
+        NameSet,
+        Paths,
+        PositiveCount,
+        Rate,
+        Seconds,
+        Whole,
+    )
 
 Kind = Literal["map", "filter", "flat_map", "reduce"]
 PARTIAL_COLUMN = "partial"
@@ -74,8 +85,13 @@ class Options:
     )
     max_errors: Count | None = _option(1000, Role.RUN, 'With "defer" or "skip", raise beyond this many.')
     retries: Count = _option(0, Role.RUN, "Further tries after `fn` raises or times out.")
+    retry_failed: Flag = _option(False, Role.CALL, 'With "skip", run the rows that an earlier call skipped.')
     timeout: Seconds | None = _option(None, Role.RUN, "Seconds for one call of `fn`.")
     concurrency: PositiveCount = _option(64, Role.RUN, "Calls in flight across the job, for an `async def`.")
+    threads: PositiveCount | None = _option(None, Role.RUN, "The same for a plain `def`, on threads.")
+    rate_limit: Rate | None = _option(
+        None, Role.RUN, 'Calls across the job: "100/s", "500/min" or "10000/h".'
+    )
     if_changed: Literal["error", "restart", "keep"] = _option(
         "error", Role.CALL, 'Where `output` holds another job: "error", "restart", or "keep" its rows.'
     )
@@ -110,6 +126,8 @@ class Plan(Options):
     uses_torch: bool = _option(False, Role.CALL)
     makes_ids: bool = _option(False, Role.CALL)
     """Whether the function uses `uuid` or `secrets`."""
+    is_trial: bool = _option(False, Role.CALL)
+    """Whether only a sample of the rows is to run, each call into a segment of its own."""
 
     def chosen(self, *roles: Role) -> dict[str, Any]:
         """As JSON has them. Defaults are left out, so that a new option changes no stored job's identity."""
@@ -132,6 +150,21 @@ class Plan(Options):
         return self.with_indices or self.seed is not None
 
     @property
+    def overlaps(self) -> bool:
+        """Whether a worker has several calls in flight."""
+        return self.is_async or self.threads is not None
+
+    @property
+    def lanes(self) -> int:
+        """How many the job then has."""
+        return self.threads or self.concurrency
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether the options show that calls go to a service."""
+        return self.overlaps or self.rate_limit is not None
+
+    @property
     def can_split_batches(self) -> bool:
         """Whether a batch may have an answer for each of its rows. A seed goes by the batch's first."""
         return self.kind != "reduce" and not (self.batched and self.seed is not None)
@@ -150,10 +183,14 @@ class Plan(Options):
         return None if self.on_error == "raise" else self.max_errors
 
     def accepts_skipped(self, count: int) -> bool:
-        """If not, their segments run again: whatever made so many rows fail may be over."""
-        return not count or (
-            self.on_error == "skip" and (self.max_errors is None or count <= self.max_errors)
-        )
+        """If not, those rows run again: whatever made so many fail may be over."""
+        is_within_limit = self.max_errors is None or count <= self.max_errors
+        return not count or (self.on_error == "skip" and is_within_limit and not self.retry_failed)
+
+    def embeds(self, rules: SchemaRules) -> bool:
+        """Whether there may be files whose bytes the result must hold."""
+        fields = (*rules.source_fields.values(), *rules.declared_fields.values())
+        return self.stands_alone and any(has_media(field.type) for field in fields)
 
     def rules(self, source: pa.Schema) -> SchemaRules:
         removed = frozenset(source.names) if self.kind in ("flat_map", "reduce") else self.removed

@@ -2,13 +2,17 @@
 
 import random
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Generator
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from mapper_workers.protocol import ATTEMPT
+from mapper_workers.exceptions import summarise
+from mapper_workers.protocol import Call
 
+from ..messages import duration_text
 from ..values.tables import UnstorableRow
+from .gate import Gate
 from .plan import Plan
+from .retry_after import wait_asked_by
 
 Mishap = Literal["exception", "timeout", "crash", "memory", "storage"]
 """Here "memory" is a worker killed for its size. A `MemoryError` is an exception like any other."""
@@ -16,12 +20,34 @@ Mishap = Literal["exception", "timeout", "crash", "memory", "storage"]
 TRIES_AFTER_ACCIDENT = 3
 FIRST_PAUSE_SECONDS = 0.1
 MAX_PAUSE_SECONDS = 15.0
+MAX_WAIT_SECONDS = 600.0
+BLOCKED_LOOP_SECONDS = 2.0
 _jitter = random.SystemRandom()
+
+T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
     value: Any
     error: BaseException | None = None
+
+
+class Attempt(NamedTuple):
+    """A call, as whoever runs it needs to know it. It may be made several times."""
+
+    call: Call
+    start: Callable[[], tuple[Any, Any]]
+    """Makes a fresh argument and calls the function: gives the argument and what was returned."""
+    finish: Callable[[Any, Any], Any]
+    """From those two, the outcome's value."""
+
+
+Settling = Generator[Attempt, Outcome, T]
+"""Asks for the calls that some rows need, one after the other, and gets the outcome that stands for each."""
+
+
+class WaitedTooLong(Exception):
+    pass
 
 
 def allowed_tries(plan: Plan, mishap: Mishap) -> int:
@@ -30,34 +56,46 @@ def allowed_tries(plan: Plan, mishap: Mishap) -> int:
 
 
 def kill_after_seconds(plan: Plan) -> float | None:
-    """An async call is cancelled and tried again within its worker, unless it blocks the event loop."""
-    if plan.is_async and plan.timeout:
-        return (plan.timeout + MAX_PAUSE_SECONDS) * allowed_tries(plan, "timeout")
-    return plan.timeout
+    """Calls that overlap are timed within their worker, unless one of them blocks it."""
+    return plan.timeout and plan.timeout + BLOCKED_LOOP_SECONDS * plan.overlaps
 
 
-def _pause_after(plan: Plan, outcome: Outcome, tries: int) -> float | None:
-    """None if this outcome stands. A value that cannot be stored would only come again."""
-    if isinstance(outcome.error, UnstorableRow | None) or tries >= allowed_tries(plan, "exception"):
-        return None
-    return min(FIRST_PAUSE_SECONDS * 2.0 ** min(tries - 1, 10) * _jitter.uniform(1, 1.5), MAX_PAUSE_SECONDS)
+def wait_asked(plan: Plan, error: BaseException) -> float | None:
+    return wait_asked_by(error, reads_http=bool(plan.retries or plan.rate_limit))
 
 
-def retried(plan: Plan, outcome: Outcome, attempt: Callable[[], Outcome], cell: memoryview) -> Outcome:
-    """Goes on from the outcome of a first try. An async call has had all of its tries by then."""
-    tries = 1
-    while not plan.is_async and (pause := _pause_after(plan, outcome, tries)) is not None:
-        cell[ATTEMPT] += 1  # The watchdog then times the call afresh.
-        time.sleep(pause)
-        outcome, tries = attempt(), tries + 1
-    return outcome
+class Tries:
+    """Those of one call."""
 
+    def __init__(self, plan: Plan, gate: Gate, outcome: Outcome) -> None:
+        self.outcome = outcome
+        """The latest."""
+        self._plan, self._gate = plan, gate
+        self._failures = 0
+        self._waits_since: float | None = None
 
-async def retried_async(plan: Plan, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
-    import asyncio
+    def pause(self) -> float | None:
+        """Before the next try, or None if the outcome stands. A value that cannot be stored would only come again."""
+        if (error := self.outcome.error) is None or isinstance(error, UnstorableRow):
+            return None
+        if (seconds := wait_asked(self._plan, error)) is not None:
+            return self._wait(seconds, error)
+        self._failures += 1
+        if self._failures >= allowed_tries(self._plan, "exception"):
+            return None
+        pause = FIRST_PAUSE_SECONDS * 2.0 ** min(self._failures - 1, 10) * _jitter.uniform(1, 1.5)
+        return min(pause, MAX_PAUSE_SECONDS)
 
-    outcome, tries = await attempt(), 1
-    while (pause := _pause_after(plan, outcome, tries)) is not None:
-        await asyncio.sleep(pause)
-        outcome, tries = await attempt(), tries + 1
-    return outcome
+    def _wait(self, seconds: float, error: BaseException) -> float | None:
+        self._waits_since = self._waits_since or time.monotonic()
+        if (waited := time.monotonic() - self._waits_since) + seconds > MAX_WAIT_SECONDS:
+            refusal = WaitedTooLong(
+                f"{summarise(error)}. The row has waited {duration_text(waited)} and is asked to wait "
+                f"{duration_text(seconds)}, and none may wait over {duration_text(MAX_WAIT_SECONDS)}. "
+                "Run the same call again when the service is ready"
+            )
+            refusal.__cause__ = error
+            self.outcome = Outcome(None, refusal)
+            return None
+        self._gate.hold_job(seconds)
+        return FIRST_PAUSE_SECONDS

@@ -1,6 +1,7 @@
-"""The tasks that call no function: rewrite a segment, copy a block of the input, and check a file."""
+"""The tasks that call no function: rewrite segments, copy a block of the input, and check a file."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mapper_workers.protocol import Context
@@ -17,7 +18,10 @@ from ..values.tables import without_columns
 from .destination import Destination
 from .keys import given_of
 from .plan import Plan
-from .strands import File, Loom, StoredRows
+from .strands import File, Loom, Piece, strands_of
+
+MIN_LINKED_BYTES = 16 << 10
+"""In a join, a smaller file costs less to write again than to keep."""
 
 
 class Rewritten(NamedTuple):
@@ -28,56 +32,69 @@ class Rewritten(NamedTuple):
 
 
 class RewriteTask(NamedTuple):
-    """Gives a segment the job's types, and the columns that it passed but others changed."""
+    """Makes one segment of some. It gets the types of `facts`, and the columns that they passed but others changed."""
 
-    segment: Segment
+    pieces: Sequence[Piece]
+    start: int
     source: Source
-    """Its input rows."""
+    """Their range of the input."""
     plan: Plan
     facts: str
-    """The job's, packed."""
+    """Packed."""
     passed: frozenset[str]
     keeps_links: bool
     destination: Destination
 
-    def run(self, context: Context) -> Rewritten | SchemaError | None:
-        """Returns the error if a value does not convert exactly, and None if the segment is damaged."""
-        segment, layout, rules = (
-            self.segment,
-            Layout(self.destination.root),
-            self.plan.rules(self.source.schema),
-        )
+    def run(self, context: Context | None) -> Rewritten | SchemaError | list[int]:
+        """Returns the error if a value does not convert exactly, or which of the segments are damaged."""
+        segments, layout = [segment for segment, _ in self.pieces], Layout(self.destination.root)
+        rules = self.plan.rules(self.source.schema)
         # Or else the damage would get a new, valid checksum.
-        if any(damage_to(part, layout.locate(part.path), thorough=True) for part in segment.files):
-            return None
-        stored, passed = StoredRows(layout, segment), frozenset(segment.passed)
-        loom = Loom(
-            list(stored.strands(passed)), stored.origins, self.source, segment.start, rules, self.passed
-        )
+        if damaged := [
+            number
+            for number, segment in enumerate(segments)
+            if any(damage_to(part, layout.locate(part.path), thorough=True) for part in segment.files)
+        ]:
+            return damaged
+        loom = Loom(*strands_of(self.pieces, self.start, layout), self.source, self.start, rules, self.passed)
         filling = loom.facts_of_filling()
         try:
             schema = rules.schema(Facts.unpack(self.facts).merge(filling))
         except SchemaError as error:
             return SchemaError(str(error))
         made = without_columns(schema, self.passed)
+        least_bytes = MIN_LINKED_BYTES if segments[1:] else 0
+        linked = {part for one in segments if one.is_reordered and self.keeps_links for part in one.parts}
 
         def may_keep(file: File) -> bool:
-            return self.keeps_links and all(
-                one.name in file.part.columns and same_type(file.schema.field(one.name).type, one.type)
-                for one in made
+            return (
+                file.part in linked
+                and file.part.size >= least_bytes
+                and all(
+                    one.name in file.part.columns and same_type(file.schema.field(one.name).type, one.type)
+                    for one in made
+                )
             )
 
-        warn = functools.cache(context.warn) if self.plan.stands_alone and segment.is_layered else None
+        embeds = self.plan.stands_alone and any(one.is_layered for one in segments)
+        warn = functools.cache(context.warn if context else lambda text: None) if embeds else None
         try:
-            with self.destination.writer(segment.start) as writer:
+            with self.destination.writer(self.start) as writer:
                 written = loom.weave(writer, schema, may_keep, warn)
         except SchemaError as error:
-            return SchemaError(f"rows {segment.start} to {segment.stop - 1}: {error.__context__ or error}")
-        given = segment.given
-        if filled := passed - self.passed:
-            given = given and given_of(self.source, filled.union(given.columns), self.plan)
-            self.source.check()
-        return Rewritten(written._replace(linked=min(written.linked, segment.linked)), filling, given)
+            last = self.start + self.source.rows - 1
+            return SchemaError(f"rows {self.start} to {last}: {error.__context__ or error}")
+        written = written._replace(linked=min(written.linked, sum(one.linked for one in segments)))
+        return Rewritten(written, filling, self._given(segments))
+
+    def _given(self, segments: Sequence[Segment]) -> Given | None:
+        givens = [one.given for one in segments if one.given]
+        filled = {name for one in segments for name in one.passed} - self.passed
+        if len(givens) < len(segments) or not (filled or segments[1:]):
+            return segments[0].given if len(givens) == len(segments) else None
+        given = given_of(self.source, filled.union(*(one.columns for one in givens)), self.plan)
+        self.source.check()
+        return given
 
 
 class CopyTask(NamedTuple):

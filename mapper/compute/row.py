@@ -30,11 +30,11 @@ SOLE_HOLDER = _count_of_one_local()
 class UnreadColumn:
     """Stands in a row for a value that has not been read. Shared by all the rows of one chunk."""
 
-    __slots__ = ("_decode", "_values", "format", "is_immutable", "is_media", "shared")
+    __slots__ = ("_decode", "_decoded", "format", "is_immutable", "is_media", "shared")
 
     def __init__(self, decode: Callable[[], Any], is_immutable: bool, format: str, is_media: bool) -> None:
         self._decode = decode
-        self._values: Any = None
+        self._decoded: list[Any] = []
         self.is_immutable = is_immutable
         self.format = format
         self.is_media = is_media
@@ -42,10 +42,12 @@ class UnreadColumn:
         """The values, once decoded, if they can be handed out as they are."""
 
     def value(self, index: int) -> Any:
-        if self._values is None:
-            self._values = self._decode()
-            self.shared = self._values if self.is_immutable else None
-        return self._values[index]
+        if not self._decoded:
+            # Of threads that race here the first wins, since values handed back are known by their identity.
+            self._decoded.append(self._decode())
+            del self._decoded[1:]
+            self.shared = self._decoded[0] if self.is_immutable else None
+        return self._decoded[0][index]
 
     def _refuse(self) -> NoReturn:
         raise TypeError("compiled code read the row's storage directly; pass it dict(row) instead")
@@ -237,13 +239,6 @@ def fill(row: Row) -> None:
             # A value that Python cannot hold fails only a function that reads it.
             with contextlib.suppress(ValueError, OverflowError, pa.ArrowException):
                 dict.__setitem__(row, key, row[key])
-
-
-def become(row: Row, other: Row) -> None:
-    """Take on all that was done to another row of the same place in the same chunk."""
-    dict.clear(row)
-    dict.update(row, dict.items(other))
-    row._changes = other._changes
 
 
 def updates_of(

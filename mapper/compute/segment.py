@@ -1,4 +1,4 @@
-"""The output of one task as it grows: how far it has come, what it skipped, and when to stop."""
+"""The output that a task has not yet handed in, and what the coordinator has settled for that task."""
 
 from __future__ import annotations
 
@@ -6,30 +6,27 @@ import bdb
 import bisect
 import functools
 import itertools
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mapper_workers.exceptions import format_traceback, summarise
-from mapper_workers.protocol import BYTES_WRITTEN, ITEMS_WRITTEN, Call, Context
+from mapper_workers.protocol import Call, Context
 from mapper_workers.shipping.disk import SourceChanged
 
 from ..errors import Failure
 from ..results.layout import Layout
 from ..results.writer import ShardWriter
-from ..sources.source import Indices
+from ..sources.source import Indices, as_array
 from ..values.embedding import embedded
 from ..values.facts import Facts
-from ..values.kinds import has_media
-from ..values.tables import Rows, TableBuilder, UnstorableRow
+from ..values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
+from .gate import Stopped
 from .notebook import Notebook, passed_in
 from .plan import Plan
 from .strands import File, Numbers, Strand, in_files
-
-FLUSH_SECONDS = 0.5
 
 
 class CallTimedOut(TimeoutError):
@@ -69,17 +66,26 @@ class RowFailed(Exception):
 
 def is_rows_fault(error: BaseException) -> bool:
     """False for what ends the job whichever row is in hand."""
-    return not isinstance(error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault)
+    return not isinstance(error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault | Stopped)
 
 
 class Terms(NamedTuple):
     """What the coordinator settles for one task."""
 
-    max_skipped: int | None = None
+    max_errors: int | None = None
+    """How many more rows may fail."""
     fatal_calls: Mapping[Call, Failure] = {}
     """Calls that are known to kill a worker. They fail without being made."""
     concurrency: int = 1
-    """This worker's share of an async function's calls."""
+    """This worker's share of the calls in flight."""
+    shard_rows: int | None = None
+    """Where calls overlap, no segment crosses a multiple of this."""
+    held_seconds: float = 0.0
+    """What is left of a wait that a row has asked for."""
+    keep_seconds: float = 1.0
+    """How often dear answers are handed in."""
+    has_split_batches: bool = False
+    """Whether other jobs have answered some rows of a batch."""
     born_ns: int | None = None
     """When this run began. None if no later job could use its answers."""
     input_rows: int = 0
@@ -99,61 +105,73 @@ class _Stretch(NamedTuple):
     has_files: bool
 
 
+class Gaps(NamedTuple):
+    """The rows of a task that are in no segment yet."""
+
+    spans: Sequence[tuple[int, int]]
+
+    def between(self, start: int, stop: int) -> Numbers:
+        first = bisect.bisect_right(self.spans, start, key=lambda span: span[1])
+        last = bisect.bisect_left(self.spans, stop, key=lambda span: span[0])
+        each = [range(max(low, start), min(high, stop)) for low, high in self.spans[first:last]]
+        return np.concatenate(list(map(as_array, each))) if each[1:] else next(iter(each), range(0))
+
+
+def numbers_in(todo: Numbers, start: int, stop: int) -> Sequence[int]:
+    """As Python's own integers."""
+    return own if isinstance(own := todo[start:stop], range) else own.tolist()
+
+
 class OpenSegment:
+    """One object serves a task's segments, one after the other."""
+
     def __init__(
-        self,
-        span: range,
-        todo: Numbers,
-        plan: Plan,
-        terms: Terms,
-        builder: TableBuilder,
-        writer: ShardWriter,
-        context: Context,
-        has_split_batches: bool,
+        self, plan: Plan, terms: Terms, rules: SchemaRules, context: Context, has_loan: bool
     ) -> None:
-        """`todo` has the rows of the span that no earlier job has answered."""
-        self.start, self._stop, self.todo = span.start, span.stop, todo
-        self.plan = plan
-        self.reached = self.row_at(0)
-        self.has_split_batches = has_split_batches
-        self.leaves_out_passed = plan.is_layered or len(todo) < len(span)
+        self.plan, self.terms, self.context = plan, terms, context
+        self.builder = TableBuilder(rules)
+        self.leaves_out_passed = plan.is_layered or has_loan
         draws = context.payload and context.payload.draws
-        self.notebook = Notebook(plan, builder, draws, terms.born_ns, terms.input_rows)
-        self.rows = self.done = 0
-        """Of its output; and of `todo`, that are dealt with."""
+        self.notebook = Notebook(plan, self.builder, draws, terms.born_ns, terms.input_rows)
+        self.warn = functools.cache(context.warn)
+        self.embeds = plan.embeds(rules)
+        self.last_row = -1
+        """The highest that the task has dealt with."""
+        self._errors = 0
+
+    def begin(self, start: int, writer: ShardWriter) -> None:
+        self.start, self.writer = start, writer
+        self.rows = self.calls = 0
+        self.call_seconds = self.waited_seconds = 0.0
+        """The second are among the first."""
+        self.failed: list[Failure] = []
+        self.first_cause: BaseException | None = None
         self._outputs: list[tuple[Sequence[int], NDArray[np.uint32] | None]] = []
         self._stretches: list[_Stretch] = []
-        self.terms = terms
-        self.builder = builder
-        self.context = context
-        self.skipped: list[Failure] = []
-        self.first_cause: BaseException | None = None
-        self.warn = functools.cache(context.warn)
-        fields = (*builder.rules.source_fields.values(), *builder.rules.declared_fields.values())
-        self.embeds = plan.stands_alone and any(has_media(field.type) for field in fields)
-        self._writer = writer
-        self._started_at = self._flushed_at = time.monotonic()
-        self._first_step: tuple[int, float] | None = None
-        self.drain: Callable[[], bool] = lambda: False
-        """Called when it is time to stop. Returns True while started calls are still to be collected."""
-        self._is_stopping = False
+        self.builder.facts = Facts()
+        self.notebook.turn_page()
 
     @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._started_at
+    def skipped(self) -> list[Failure]:
+        return self.failed if self.plan.on_error == "skip" else []
 
-    def numbers(self, start: int, stop: int) -> Sequence[int]:
-        """These of `todo`, as Python's own integers."""
-        return own if isinstance(own := self.todo[start:stop], range) else own.tolist()
+    @property
+    def errors_left(self) -> float:
+        return float("inf") if self.terms.max_errors is None else self.terms.max_errors - self._errors
 
-    def row_at(self, position: int) -> int:
-        """Where the call starts that has this row of `todo`."""
-        if position == len(self.todo):
-            return self._stop
-        return (row := int(self.todo[position])) - row % self.plan.grid
+    @property
+    def has_too_many_errors(self) -> bool:
+        return self.errors_left < 0
 
-    def reach_past(self, row: int) -> None:
-        self.reached = self.row_at(bisect.bisect_right(self.todo, row))
+    def count_calls(self, count: int, began_at: float, seconds: float) -> None:
+        """Before their results are added."""
+        self.calls, self.call_seconds = self.calls + count, self.call_seconds + seconds
+        self.notebook.count_calls(count, began_at, seconds)
+
+    def dealt_with(self) -> Indices:
+        """The input rows that it has answered or skipped."""
+        each = [*(numbers for numbers, _ in self._outputs), [one.row for one in self.skipped]]
+        return np.unique(np.concatenate(list(map(as_array, each))))
 
     def add(self, rows: Rows, numbers: Sequence[int], counts: Sequence[int] | None = None) -> None:
         """The output of these input rows: one row each, or else `counts`."""
@@ -163,12 +181,12 @@ class OpenSegment:
         batches = self.builder.add(rows.without(passed) if passed else rows)
         has_files = not passed or batches[0].num_columns > 0
         if rows.count and (not self._stretches or self._stretches[-1][2:] != (passed, has_files)):
-            self._stretches.append(_Stretch(self.rows, self._writer.savepoint(), passed, has_files))
+            self._stretches.append(_Stretch(self.rows, self.writer.savepoint(), passed, has_files))
         self._outputs.append((numbers, None if counts is None else np.array(counts, np.uint32)))
-        self.rows += rows.count
+        self.rows, self.last_row = self.rows + rows.count, max(self.last_row, numbers[-1])
         for batch in batches if has_files else ():
             for piece in embedded(batch, self.warn) if self.embeds else [batch]:
-                self._writer.add(piece)
+                self.writer.add(piece)
 
     def unused_columns(self) -> set[str]:
         """Of the input: those that no call so far has read, changed or deleted."""
@@ -178,9 +196,9 @@ class OpenSegment:
         )
         return set(passed | (rules.removed - self.builder.facts.fields.keys())) - self.notebook.read
 
-    def counts(self) -> Indices:
+    def counts(self, stop: int) -> Indices:
         """The output rows that each input row has given."""
-        counts = np.zeros(self.reached - self.start, np.int64)
+        counts = np.zeros(stop - self.start, np.int64)
         for numbers, own in self._outputs:
             at = (
                 slice(numbers.start - self.start, numbers.stop - self.start)
@@ -192,7 +210,7 @@ class OpenSegment:
 
     def strands(self, at: Numbers, layout: Layout) -> Iterator[Strand]:
         """Of its own rows, which are to be at these places. The writer has been closed."""
-        parts = self._writer.parts
+        parts = self.writer.parts
         ends = [*self._stretches, _Stretch(self.rows, len(parts), frozenset(), False)]
         for one, after in itertools.pairwise(ends):
             own = at[one.first_row : after.first_row]
@@ -202,44 +220,20 @@ class OpenSegment:
             yield from in_files(files, own, one.passed) if files else [Strand(own, one.passed)]
 
     def fail(self, failed: RowFailed) -> None:
-        if not self.skipped:
+        """Raises it if the task must end there."""
+        if not self.failed:
             self.first_cause = failed.cause
-        if self.plan.on_error != "skip":
+        self.failed.append(failed.failure)
+        self._errors += 1
+        if self.plan.on_error == "skip":
+            self.last_row = max(self.last_row, failed.failure.row)
+        elif not self.plan.overlaps:
             raise failed
-        self.skipped.append(failed.failure)
 
-    def savepoint(self) -> tuple[int, Facts, int, int]:
-        return self._writer.savepoint(), self.builder.facts, self.rows, len(self._outputs)
+    def savepoint(self) -> tuple[int, Facts, int, int, int]:
+        return self.writer.savepoint(), self.builder.facts, self.rows, self.last_row, len(self._outputs)
 
-    def roll_back(self, savepoint: tuple[int, Facts, int, int]) -> None:
-        part_count, self.builder.facts, self.rows, output_count = savepoint
+    def roll_back(self, savepoint: tuple[int, Facts, int, int, int]) -> None:
+        part_count, self.builder.facts, self.rows, self.last_row, output_count = savepoint
         del self._outputs[output_count:]
-        self._writer.roll_back(part_count)
-
-    def advance(self, done: int) -> bool:
-        """Note that so many rows of `todo` are dealt with. Returns whether to go on."""
-        reached = self.reached = self.row_at(done)
-        self.done = done
-        now = time.monotonic()
-        if self._first_step is None:
-            self._first_step = (done, self.seconds)
-        elif done > self._first_step[0]:
-            first_done, first_seconds = self._first_step
-            pace = (self.seconds - first_seconds) / (done - first_done)
-            self.context.warmup_seconds = max(0.0, first_seconds - pace * first_done)
-        if now - self._flushed_at > FLUSH_SECONDS:
-            self._writer.flush()
-        if self._writer.is_flushed:
-            self._flushed_at = now
-            self.context.cell[ITEMS_WRITTEN] = reached - self.start
-            self.context.cell[BYTES_WRITTEN] = self._writer.size
-        allowed = self.terms.max_skipped
-        self._is_stopping = self._is_stopping or (
-            self.context.should_stop()
-            or self.seconds > self.terms.max_seconds
-            or reached - self.start >= self.terms.max_rows
-            or self.notebook.noted >= self.terms.max_noted
-            or self._writer.size > self.terms.max_bytes
-            or (allowed is not None and len(self.skipped) > allowed)
-        )
-        return not self._is_stopping or self.drain()
+        self.writer.roll_back(part_count)

@@ -135,6 +135,23 @@ class StoredRows:
             yield Strand(at[own], passed, self.files[number], places[own] - starts[number], stale)
 
 
+Piece = tuple[Segment, Sequence[tuple[int, int]]]
+"""A committed segment, and the ranges that its output rows have among those of several."""
+
+
+def strands_of(pieces: Sequence[Piece], start: int, layout: Layout) -> tuple[list[Strand], Numbers]:
+    """Also each output row's input row, counted from `start`, where it passes columns."""
+    if len(pieces) == 1 and (segment := pieces[0][0]).start == start:
+        stored = StoredRows(layout, segment)
+        return list(stored.strands(frozenset(segment.passed))), stored.origins
+    strands, origins = [], np.zeros(sum(segment.rows for segment, _ in pieces), np.int64)
+    for segment, places in (piece for piece in pieces if piece[0].rows):
+        stored, at = StoredRows(layout, segment), np.concatenate([np.arange(*one) for one in places])
+        origins[at] = as_array(stored.origins) + (segment.start - start)
+        strands += [one._replace(at=_picked(at, one.at)) for one in stored.strands(frozenset(segment.passed))]
+    return strands, origins
+
+
 @dataclasses.dataclass
 class _Cloth:
     """The parts of a segment, as they are gathered."""
@@ -203,7 +220,7 @@ class Loom:
             parts.append(self._input(filled, strand.at))
         return Cast(_beside(parts), schema)
 
-    def _woven(self, strands: Sequence[Strand], schema: pa.Schema) -> tuple[Source, Numbers]:
+    def woven(self, strands: Sequence[Strand], schema: pa.Schema) -> tuple[Source, Numbers]:
         """Their rows in order, and where those are in the segment."""
         # Read in one sweep, since an input may be slow to go back in.
         shared = self._in_order(frozenset(schema.names).intersection(*(one.passed for one in strands)))
@@ -240,7 +257,7 @@ class Loom:
                 cloth.linked += part.size
         staying = {id(one) for _, held in kept for one in held}
         if rest := [one for one in strands if id(one) not in staying]:
-            woven, at = self._woven(rest, schema)
+            woven, at = self.woven(rest, schema)
             before = len(writer.parts)
             for batch in woven.batches(0, woven.rows):
                 for piece in embedded(batch, warn_of_unread_files) if warn_of_unread_files else [batch]:

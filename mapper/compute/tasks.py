@@ -1,43 +1,31 @@
-"""The task that maps a range of rows: it calls the function on those that no earlier job has answered."""
+"""The tasks that map a range of rows: they call the function on those that are not answered yet."""
 
-import bisect
-import functools
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from mapper_workers.exceptions import PackedError
-from mapper_workers.protocol import Context
-from mapper_workers.shipping.secrecy import is_secret, may_be_secret
+from mapper_workers.protocol import BYTES_WRITTEN, ITEMS_WRITTEN, Context
 
-from ..errors import CorruptDataError, Failure, SchemaError
-from ..results import reads
-from ..results.answers import Page
-from ..results.layout import Layout
-from ..results.segments import Given
-from ..results.writer import ShardWriter, Written
-from ..sources.source import Indices, Source
+from ..errors import SchemaError
+from ..sources.source import Source, as_array
 from ..sources.views.rows import Selection
-from ..values.facts import Facts
-from ..values.kinds import has_media
-from ..values.metadata import tagged_fields
 from ..values.resolve import Conflict
-from ..values.tables import TableBuilder, UnstorableRow
 from .by_batch import BatchRunner
 from .by_row import RowRunner
 from .by_row_kinds import FilterRunner, FlatMapRunner
+from .closing import Closer, Delivery
 from .destination import Destination
-from .keys import given_of
-from .loans import Loan, spread
+from .in_order import InOrder
+from .loans import Loan
 from .plan import Plan
-from .relevance import describes_the_run
-from .segment import LoanRefused, NotTheRowsFault, OpenSegment, RowFailed, Terms
-from .strands import File, Loom, Numbers
-from .watcher import Watcher
+from .segment import Gaps, LoanRefused, NotTheRowsFault, OpenSegment, RowFailed, Terms
+from .share import Share
+from .strands import Numbers
 
+ROWS_AT_ONCE = 1 << 16
 _ROW_RUNNERS: dict[str, type[RowRunner]] = {
     "map": RowRunner,
     "filter": FilterRunner,
@@ -46,20 +34,11 @@ _ROW_RUNNERS: dict[str, type[RowRunner]] = {
 
 
 class TaskResult(NamedTuple):
-    """Rows from the task's start up to `reached` are in `written`, whatever stopped it there."""
+    """Rows from the task's start up to `reached` are dealt with, whatever stopped it there."""
 
     reached: int
-    written: Written = Written((), (), 0)
-    facts: Facts = Facts()
+    last: Delivery = Delivery()
     seconds: float = 0.0
-    skipped: tuple[Failure, ...] = ()
-    failure: Failure | None = None
-    cause: PackedError | None = None
-    schema_error: SchemaError | None = None
-    reads: tuple[str, ...] = ()
-    variables: Mapping[str, str | None] = {}
-    given: Given | None = None
-    page: bytes = b""
     refused_loan: bool = False
 
 
@@ -67,148 +46,106 @@ class MapTask(NamedTuple):
     start: int
     source: Source
     """The rows from `start` to the end of the range."""
+    gaps: Gaps
     plan: Plan
     terms: Terms
     destination: Destination
     loan: Loan | None = None
+    edges: Sequence[int] = ()
+    """Where calls overlap: rows that no segment is to cross."""
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.start + self.source.rows)
+
+    def _rows_of(self, todo: Numbers) -> Source:
+        if isinstance(todo, range) and len(todo) == self.source.rows:
+            return self.source
+        shifted = range(todo.start - self.start, todo.stop - self.start) if isinstance(todo, range) else None
+        return Selection(self.source, as_array(todo) - self.start if shifted is None else shifted)
 
     def run(self, context: Context) -> TaskResult:
+        rules = self.plan.rules(self.source.schema)
+        segment = OpenSegment(self.plan, self.terms, rules, context, has_loan=self.loan is not None)
+        closer = Closer(self.start, self.source, segment, self.destination)
         try:
-            with self.destination.writer(self.start) as writer:
-                return self._run(writer, context)
+            if self.plan.overlaps and self.gaps.spans and not self.loan:
+                return self._run_in_any_order(segment, closer)
+            return self._run_in_order(segment, closer)
         except LoanRefused:
-            return TaskResult(self.start, refused_loan=True)
+            return TaskResult(self.start if self.plan.overlaps else segment.start, refused_loan=True)
         except Conflict as conflict:  # Between rows that were stored apart.
-            return TaskResult(self.start, schema_error=SchemaError(str(conflict)))
+            return TaskResult(segment.start, Delivery(schema_error=SchemaError(str(conflict))))
+        finally:
+            closer.discard()
 
-    def _run(self, writer: ShardWriter, context: Context) -> TaskResult:
-        if watcher := context.payload and context.payload.watcher:
-            watcher.begin_task(context.cell)
-        span = range(self.start, self.start + self.source.rows)
-        todo: Numbers = self.loan.rows_to_run() + self.start if self.loan else span
-        builder = TableBuilder(self.plan.rules(self.source.schema))
-        splits = self.loan is not None and not self.loan.is_by_batch
-        segment = OpenSegment(span, todo, self.plan, self.terms, builder, writer, context, splits)
-        failure, schema_error = self._call_function(segment) if len(todo) else (None, None)
-        writer.close()
-        loan = self.loan and self.loan.up_to(segment.reached - self.start)
+    def _run_in_any_order(self, segment: OpenSegment, closer: Closer) -> TaskResult:
+        from .any_order import run_overlapped  # Most workers need no asyncio.
 
-        @functools.cache
-        def counts() -> Indices:
-            own = segment.counts()
-            if loan:
-                loan.add_counts(own)
-            return own
+        span, runner, grid = self.span, _runner_for(segment), self.plan.grid
+        starts = span[:: max(ROWS_AT_ONCE // grid, 1) * grid]
+        todos = (self.gaps.between(start, start + starts.step) for start in starts)
+        units = (some for todo in todos if len(todo) for some in runner.units(self._rows_of(todo), todo))
+        run_overlapped(units, share := Share(span, self.gaps, self.edges, segment), segment, closer, runner)
+        return TaskResult(span.start if share.is_cut_short else share.stop)
 
-        written = self._woven(segment, writer, loan, counts) if segment.leaves_out_passed else writer.written
-        given = self._given(segment, written, loan) if self.terms.hashes_input else None
-        # Rows read from a file that changed meanwhile may be a mixture of old and new.
-        self.source.check()
-        return TaskResult(
-            segment.reached,
-            written,
-            builder.facts,
-            segment.seconds - context.warmup_seconds,
-            tuple(segment.skipped),
-            failure,
-            None if segment.first_cause is None else context.pack_error(segment.first_cause),
-            schema_error,
-            *(self._dependencies(watcher, segment, context) if watcher else ((), {})),
-            given=given,
-            page=self._page(segment, loan, counts),
-        )
+    def _run_in_order(self, segment: OpenSegment, closer: Closer) -> TaskResult:
+        """Where calls overlap, a task that has a loan only takes that, and leaves the calls to another."""
+        span, loan, context = self.span, self.loan, segment.context
+        own = todo = self.gaps.between(span.start, span.stop)
+        if loan:
+            lent = loan.answered_rows() + span.start
+            own, todo = (
+                (lent, range(0)) if self.plan.overlaps else (own, np.setdiff1d(as_array(own), lent, True))
+            )
+        is_cold, pieces = bool(len(todo)) and context.payload.is_cold, 0
 
-    def _call_function(self, segment: OpenSegment) -> tuple[Failure | None, SchemaError | None]:
-        source = Selection(self.source, np.asarray(segment.todo) - self.start) if self.loan else self.source
+        def close(reached: int, is_in_call: bool) -> Delivery:
+            closer.forget_reads(before=math.inf)
+            closer.note_reads(segment.calls, reached, begins_again=not is_in_call)
+            return closer.close(_between(own, segment.start, reached), loan, is_cold=is_cold)
+
+        def hand_in(reached: int, is_in_call: bool) -> None:
+            nonlocal pieces
+            delivery, pieces = close(reached, is_in_call), pieces + 1
+            context.cell[ITEMS_WRITTEN] = context.cell[BYTES_WRITTEN] = 0
+            context.say(delivery._replace(is_piece=True))
+            closer.begin(reached)
+
+        closer.begin(int(own[0]) - int(own[0]) % self.plan.grid if len(own) else span.start)
+        course = InOrder(span, todo, segment, hand_in)
+        try:
+            schema_error = self._call_function(todo, segment, course) if len(todo) else None
+        except KeyboardInterrupt:
+            if course.is_whole:
+                hand_in(course.reached, False)
+            raise
+        last = close(course.reached, False)
+        is_piece = bool(pieces or (last.failures and not segment.skipped)) or self.plan.is_paid
+        last = last._replace(is_piece=is_piece, schema_error=schema_error or last.schema_error)
+        return TaskResult(course.reached, last, course.seconds - context.warmup_seconds)
+
+    def _call_function(self, todo: Numbers, segment: OpenSegment, course: InOrder) -> SchemaError | None:
+        source = self._rows_of(todo)
         # Reaching a row deep in a Parquet row group is set-up too: a worker that stays need not repeat it.
         source.locate(0)
-        segment.context.warmup_seconds = segment.seconds
-        runner = BatchRunner if self.plan.batched else _ROW_RUNNERS[self.plan.kind]
+        segment.context.warmup_seconds, segment.context.payload.is_cold = course.seconds, False
         try:
-            try:
-                runner(segment).run(source)
-            except NotTheRowsFault as carrier:
-                raise carrier.error from None
-        except RowFailed as failed:
-            cause, row = failed.cause, failed.failure.row
-            return failed.failure, cause.for_user(row) if isinstance(cause, UnstorableRow) else None
+            with contextlib.suppress(RowFailed), course.running():
+                try:
+                    _runner_for(segment).run(source, todo, course)
+                except NotTheRowsFault as carrier:
+                    raise carrier.error from None
         except SchemaError as error:
-            return None, SchemaError(str(error))
-        return None, None
+            return SchemaError(str(error))
+        return None
 
-    def _woven(
-        self, segment: OpenSegment, writer: ShardWriter, loan: Loan | None, counts: Callable[[], Indices]
-    ) -> Written:
-        builder, layout, plan = segment.builder, Layout(self.destination.root), self.plan
-        strands = [] if loan else list(segment.strands(range(segment.rows), layout))
-        if not loan and not any(one.passed for one in strands):
-            return writer.written
-        is_one_each = self.plan.kind == "map" and not plan.batched and not segment.skipped
-        rows = segment.reached - self.start
-        origins: Numbers = range(rows) if is_one_each else np.repeat(np.arange(rows), counts())
-        try:
-            if loan:
-                before, own = np.cumsum(counts()) - counts(), loan.rows_to_run()
-                strands = list(segment.strands(spread(before[own], counts()[own]), layout))
-                strands += loan.strands(before, builder.rules, has_files=plan.kind != "filter")
-                builder.facts = builder.facts.merge(loan.facts(self.start, builder.rules))
-                for lender in {lot.lender for lot in loan.lots.values()}:
-                    reads.bring_in(
-                        lender.segment.reads or (), Layout(lender.root), layout, self.destination.durable
-                    )
-            each = [one.passed for one in strands if len(one.at)] if plan.is_layered else []
-            passed = frozenset.intersection(*each) if each else frozenset()
-            loom = Loom(strands, origins, self.source, self.start, builder.rules, passed)
-            builder.facts = builder.facts.merge(loom.facts_of_filling())
 
-            def may_keep(file: File) -> bool:
-                return plan.is_layered and layout.fs.can_link(file.path, layout.root)
+def _runner_for(segment: OpenSegment) -> RowRunner | BatchRunner:
+    return (BatchRunner if segment.plan.batched else _ROW_RUNNERS[segment.plan.kind])(segment)
 
-            warn = segment.warn if segment.embeds else None
-            return loom.weave(writer, builder.rules.schema(builder.facts), may_keep, warn)
-        except (FileNotFoundError, PermissionError, CorruptDataError, SchemaError, pa.ArrowInvalid) as error:
-            if not loan or isinstance(error, Conflict):
-                raise
-            raise LoanRefused from error
 
-    def _given(self, segment: OpenSegment, written: Written, loan: Loan | None) -> Given:
-        """Where chance had a say, only the very same input is to get the same rows."""
-        notebook, patterns = segment.notebook, [lot.pattern for lot in loan.lots.values()] if loan else []
-        columns = set(self.source.schema.names)
-        if self.plan.reuse and not notebook.has_drawn and not any(one.drew for one in patterns):
-            stored = columns.intersection(segment.builder.facts.fields).difference(written.passed)
-            columns = stored.union(notebook.read, *(one.scope.read for one in patterns))
-        return given_of(self.source.window(0, segment.reached - self.start), columns, self.plan)
-
-    def _page(self, segment: OpenSegment, loan: Loan | None, counts: Callable[[], Indices]) -> bytes:
-        notebook, builder = segment.notebook, segment.builder
-        if loan and loan.lots:
-            notebook.carry_on(
-                loan.is_by_batch, loan.taken(self.start), {n: lot.pattern for n, lot in loan.lots.items()}
-            )
-        sections = notebook.sections(self.start, counts, segment.reached - self.start - len(segment.skipped))
-        if not sections:
-            return b""
-        fields = tagged_fields(builder.rules.schema(builder.facts)) if segment.embeds else {}
-        embedded = [name for name, field in fields.items() if has_media(field.type)]
-        return Page(
-            self.start, segment.reached, self.source.schema.names, embedded, notebook.is_uneven, sections
-        ).to_bytes()
-
-    def _dependencies(
-        self, watcher: Watcher, segment: OpenSegment, context: Context
-    ) -> tuple[tuple[str, ...], dict[str, str | None]]:
-        layout, durable = Layout(self.destination.root), self.destination.durable
-        rows_run = bisect.bisect_left(segment.todo, segment.reached)
-        records = watcher.end_task(segment.reached, calls=math.ceil(rows_run / self.plan.grid))
-        variables = {
-            name: value for name, value in list(watcher.variables.items()) if not describes_the_run(name)
-        }
-        for name in list(filter(may_be_secret, variables)):
-            del variables[name]
-            if not is_secret(name) and not name.upper().endswith("KEY"):
-                context.warn(
-                    f"the function reads the variable {name}, which is taken for a secret by its name, so a change "
-                    "to it would not be noticed. If it decides the values, read it outside the function."
-                )
-        return tuple(name for record in records for name in reads.store(record, layout, durable)), variables
+def _between(rows: Numbers, start: int, stop: int) -> Numbers:
+    if isinstance(rows, range):
+        return range(max(rows.start, start), min(rows.stop, stop))
+    return rows[slice(*np.searchsorted(rows, [start, stop]))]

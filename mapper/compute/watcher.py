@@ -31,7 +31,7 @@ _compiled_readers = CompiledReaders(lambda *event: _tell(Watcher._open, *event))
 
 
 class _Files:
-    """What was opened in one task, or before the first."""
+    """What was opened for one segment, or before the first."""
 
     def __init__(self) -> None:
         self.read: dict[object, tuple[Mark, int]] = {}
@@ -79,22 +79,26 @@ class Watcher:
             if not _watchers:
                 _compiled_readers.turn_off()
 
-    def begin_task(self, cell: memoryview) -> None:
+    def begin(self, cell: memoryview) -> None:
+        """Forget what the calls so far have read, except for what they may have kept."""
         self.cell, self._files = cell, _Files()
-        self._inherited = {site: len(marks) for site, marks in self._kept.items()}
+        self._inherited = {site: len(marks) for site, marks in list(self._kept.items())}
 
-    def end_task(self, reached: int, calls: int) -> tuple[Reads, Reads]:
-        """What the worker's start depends on, and what the rows before `reached` do."""
+    def records(self, reached: float, calls: int, begins_again: bool) -> tuple[Reads, Reads]:
+        """What the worker's start depends on, and what the rows before `reached` do. Calls may be under way."""
+        files, inherited = self._files, self._inherited
+        if begins_again and self.cell is not None:
+            self.begin(self.cell)
         # A site that opens a file in every call keeps none of them.
         kept = [
             mark
-            for site, count in self._inherited.items()
-            if self._files.opens[site] < calls
+            for site, count in inherited.items()
+            if files.opens[site] < calls
             for mark in list(self._kept[site].values())[:count]
         ]
         with _unseen():
             at_start = self._at_start.reads(float("inf"), [], self._working_folder)
-            return at_start, self._files.reads(reached, kept, self._working_folder)
+            return at_start, files.reads(reached, kept, self._working_folder)
 
     @property
     def _row(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..results.folder import Folder
-from ..results.journal import Record
+from ..results.records import Record
 
 
 class Commit(NamedTuple):

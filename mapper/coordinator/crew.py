@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mapper_workers.inline import InlineExecutor
-from mapper_workers.protocol import Executor
+from mapper_workers.protocol import Event, Executor
 from mapper_workers.relay import Replayer
 from mapper_workers.scratch import private_file
 
@@ -15,6 +15,7 @@ from ..compute.plan import Plan
 from ..errors import OutputError
 from ..plan.function import Function
 from ..progress.meter import Meter
+from ..progress.reading import Traffic
 from ..results.documents import StoredJob
 from ..results.layout import Layout
 from ..results.segments import feed
@@ -43,24 +44,29 @@ class Crew:
     stop: StopRequest
     function: Function | None
     shipped_classes: tuple[type, ...]
+    unshown_rows: int = 0
+    """Those of earlier trials that are no part of this one."""
 
     def __post_init__(self) -> None:
         self.replayer = Replayer(self.meter.display.make_way, self.shipped_classes, warn)
 
-    def run(self, stage: Stage) -> None:
+    def run(self, stage: Stage, size: int | None = None) -> None:
+        """`size` is about the bytes that it reads, if it calls no function."""
         if stage.scheduler.is_over:
             return
 
-        def tick() -> bool:
+        def tick() -> None:
             if self.meter.is_due():
                 self._report(stage, executor)
-            return self.stop.reason is not None
+
+        def attend(events: Sequence[Event]) -> None:
+            coordinator.attend(events)
 
         with contextlib.ExitStack() as stack:
-            executor = stack.enter_context(contextlib.closing(self._executor(stage, stack, tick)))
-            Coordinator(stage, executor, self.ledger, self.layout.root, self.stop, self.shipped_classes).run(
-                tick
-            )
+            is_light = size is not None and size < LIGHT_BYTES
+            executor = stack.enter_context(contextlib.closing(self._executor(stage, stack, attend, is_light)))
+            root, classes = self.layout.root, self.shipped_classes
+            (coordinator := Coordinator(stage, executor, self.ledger, root, self.stop, classes, tick)).run()
 
     def do(self, doing: str, tasks: Sequence[Any], enter: Callable[[int, Any], None], size: int) -> None:
         """Run tasks that call no function, and read about `size` bytes in all."""
@@ -76,20 +82,32 @@ class Crew:
                 "Run the same call again; finished shards are kept."
             )
 
-    def _executor(self, stage: Stage, stack: contextlib.ExitStack, tick: Callable[[], bool]) -> Executor:
-        layout = self.layout
+    def _executor(
+        self,
+        stage: Stage,
+        stack: contextlib.ExitStack,
+        attend: Callable[[Sequence[Event]], None],
+        is_light: bool,
+    ) -> Executor:
+        layout, function = self.layout, self.function
         # A stored function never runs inline: rebuilding it would overwrite the caller's own modules.
-        if not self.runtime.config.workers and (function := self.function):
+        if is_light or (function and not self.runtime.config.workers):
 
-            def prepare_here() -> Prepared:
+            def prepare_here() -> Prepared | None:
+                if not (function and stage.calls_function):
+                    return None
                 prepared = prepare(lambda: function.payload, self.plan.is_watched, function.module_files)
                 if prepared.watcher:
                     stack.callback(prepared.watcher.close)
                 return prepared
 
-            return InlineExecutor(
-                prepare_here if stage.calls_function else lambda: None, tick, self.replayer.warn
+            inline = InlineExecutor(prepare_here, attend, self.replayer.warn)
+            # The user's code gets a Ctrl-C at once, as in a plain loop. Ours first stores what it has.
+            is_plain = not self.plan.overlaps
+            stack.enter_context(
+                deferring_ctrl_c(self.stop, lambda: inline.is_loading or (is_plain and inline.is_in_call))
             )
+            return inline
         path = str(layout.function) if stage.calls_function else None
         if path and not layout.fs.can_map:  # Fetched once, and not by every worker.
             path = stack.enter_context(private_file(lambda file: feed(file.write, layout.function)))
@@ -102,6 +120,13 @@ class Crew:
 
     def _report(self, stage: Stage, executor: Executor) -> None:
         statuses = executor.statuses().values()
-        rows = self.ledger.input_rows + sum(status.items_written for status in statuses)
+        rows = self.ledger.input_rows - self.unshown_rows + sum(status.items_written for status in statuses)
         size = self.ledger.written + sum(status.bytes_written for status in statuses)
-        self.meter.update(rows, size, executor.memory_bytes(), stage.doing)
+        # One call at a time says little, unless the options show that they are paid for.
+        each = (one.in_flight if self.plan.overlaps else one.call is not None for one in statuses)
+        traffic = Traffic(
+            sum(each) if self.plan.is_paid and stage.calls_function else None, stage.seconds_waited
+        )
+        self.meter.update(
+            min(rows, self.source.rows), size, executor.memory_bytes(), stage.doing, traffic=traffic
+        )

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 class StopRequest:
@@ -17,8 +17,8 @@ class StopRequest:
 
 
 @contextlib.contextmanager
-def deferring_ctrl_c(request: StopRequest) -> Iterator[None]:
-    """The first Ctrl-C lets workers hand in what they have. A second raises at once."""
+def deferring_ctrl_c(request: StopRequest, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """The first Ctrl-C lets tasks hand in what they have. A second raises at once."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
@@ -27,6 +27,8 @@ def deferring_ctrl_c(request: StopRequest) -> Iterator[None]:
     def on_first(*_: object) -> None:
         request.reason = KeyboardInterrupt()
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        if unless():
+            raise request.reason
 
     signal.signal(signal.SIGINT, on_first)
     try:

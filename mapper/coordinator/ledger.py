@@ -1,6 +1,5 @@
 """The segments that a running job has, and the facts about them."""
 
-import bisect
 import dataclasses
 import functools
 import time
@@ -10,14 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import Failure
-from ..results import journal
-from ..results.journal import Record
+from ..results.answers import Book
+from ..results.records import Coverage, Interval, Record
 from ..results.segments import Segment
 from ..results.writer import Written
 from ..values.facts import Facts
 from ..values.kinds import same_type, schema_from_bytes, schema_to_bytes
 from .committer import Commit, Committer
-from .scheduler import Span
 
 
 def _as_read_back(schema: pa.Schema) -> pa.Schema:
@@ -29,19 +27,24 @@ class Ledger:
     """A segment counts from when it is handed to the committer, and is taken back if that fails."""
 
     def __init__(
-        self, records: Iterable[Record], committer: Committer, fingerprint: str, durable: bool
+        self, records: Iterable[Record], committer: Committer, book: Book, fingerprint: str, durable: bool
     ) -> None:
         self.committer = committer
-        self.records: list[Record] = []
         self.facts = Facts()
-        self.input_rows = self.reused = self.written = 0
-        self._fingerprint = fingerprint
-        self._durable = durable
+        self.input_rows = self.reused = self.written = self.pieces_seen = 0
+        self._records = Coverage()
+        self._uncommitted: set[int] = set()
+        """The ids of segments."""
+        self._book, self._fingerprint, self._durable = book, fingerprint, durable
         self._schemas: dict[tuple[bytes, ...], tuple[bytes, ...]] = {}
         for record in records:
             self._enter(record)
         self.gather_facts()
         self._began_at = time.monotonic() - max((record.seconds for record in self.records), default=0)
+
+    @property
+    def records(self) -> list[Record]:
+        return self._records.all()
 
     def gather_facts(self) -> None:
         self.facts = functools.reduce(
@@ -61,65 +64,77 @@ class Ledger:
     def failures(self) -> list[Failure]:
         return [failure for record in self.records for failure in record.failures]
 
-    def gaps(self, total: int) -> list[Span]:
-        stops = [0, *(record.segment.stop for record in self.records)]
-        starts = [*(record.segment.start for record in self.records), total]
-        return [Span(stop, start) for stop, start in zip(stops, starts, strict=True) if stop < start]
+    def gaps(self, start: int, stop: int, also: Iterable[Interval] = ()) -> list[Interval]:
+        return self._records.gaps(start, stop, also)
+
+    def has(self, record: Record) -> bool:
+        segment = record.segment
+        return any(one.segment == segment for one in self._records.within(segment.start, segment.stop))
+
+    def is_committed(self, record: Record) -> bool:
+        return id(record.segment) not in self._uncommitted
 
     def add(
         self,
-        span: Span,
+        start: int,
+        stop: int,
         written: Written,
         facts: Facts,
         failures: tuple[Failure, ...] = (),
+        is_piece: bool = False,
         **more: Any,
     ) -> None:
         """`more` are further fields of the segment."""
-        self.facts = self.facts.merge(facts)
-        fields = {"reads": (), **self._fields_of(written), **more}
-        self._commit(
-            Segment(*span, fingerprint=self._fingerprint, facts=facts.pack(), **fields), failures, written
-        )
+        self.facts, self.pieces_seen = self.facts.merge(facts), self.pieces_seen + is_piece
+        segment = Segment(start, stop, 0, self._fingerprint, False, (), facts.pack(), **{"reads": (), **more})
+        self.commit(segment, written, failures, is_piece)
 
-    def rewrite(self, record: Record, written: Written, **more: Any) -> None:
-        self._commit(
-            dataclasses.replace(record.segment, **self._fields_of(written), **more), record.failures, written
-        )
-
-    def _fields_of(self, written: Written) -> dict[str, Any]:
+    def commit(
+        self,
+        segment: Segment,
+        written: Written,
+        failures: tuple[Failure, ...],
+        is_piece: bool = False,
+    ) -> None:
+        """The segment, with these for its files."""
         fields = written._asdict()
         del fields["schemas"]
-        return {**fields, "durable": self._durable}
-
-    def _commit(self, segment: Segment, failures: tuple[Failure, ...], written: Written) -> None:
         record = Record(
-            segment=segment, failures=failures, schemas=written.schemas, seconds=round(self.seconds, 3)
+            segment=dataclasses.replace(segment, durable=self._durable, **fields),
+            failures=failures,
+            schemas=written.schemas,
+            seconds=round(self.seconds, 3),
+            is_piece=is_piece,
         )
+        self._uncommitted.add(id(record.segment))
         self.committer.submit(Commit(record, self._enter(record)))
 
-    def take_back(self, commit: Commit) -> None:
-        self.drop(commit.record.segment)
-        for record in commit.replaces:
-            self._enter(record)
+    def settle(self, commit: Commit, is_done: bool) -> None:
+        self._uncommitted.discard(id(segment := commit.record.segment))
+        if is_done:
+            for token in {record.segment.token for record in commit.replaces} - {segment.token}:
+                self._book.drop(token)
+        elif self.drop(segment):
+            for record in commit.replaces:
+                self._enter(record)
 
-    def drop(self, segment: Segment) -> None:
-        index = bisect.bisect_left(self.records, segment.start, key=lambda record: record.segment.start)
-        self.records[index : index + 1] = [
-            one for one in self.records[index : index + 1] if one.segment != segment
-        ]
-        self._count(segment, -1)
+    def drop(self, segment: Segment) -> bool:
+        """Returns whether it was there."""
+        if is_there := self._records.remove(segment) is not None:
+            self._count(segment, -1)
+        return is_there
 
     def _enter(self, record: Record) -> list[Record]:
         # A job may have 100,000 records, with only a few different schemas among them.
         schemas = self._schemas.setdefault(record.schemas, record.schemas)
-        replaced = journal.supersede(self.records, record.model_copy(update={"schemas": schemas}))
+        replaced = self._records.add(record.model_copy(update={"schemas": schemas}))
         self._count(record.segment, 1)
         for old in replaced:
             self._count(old.segment, -1)
         return replaced
 
     def _count(self, segment: Segment, sign: int) -> None:
-        self.input_rows += sign * (segment.stop - segment.start)
+        self.input_rows += sign * segment.input_rows
         self.reused += sign * segment.reused
         self.written += sign * (segment.size - segment.linked)
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mapper_workers.protocol import Died, Event, Executor, Finished, Raised, StartFailed, Task
+from mapper_workers.protocol import Died, Event, Executor, Finished, Raised, Said, StartFailed, Task
 from mapper_workers.shipping.disk import SourceChanged
 
+from ..compute.gate import WIND_DOWN_SECONDS, Halted
 from ..compute.retrying import allowed_tries
 from ..errors import MapError, SchemaError, UnreachableError
 from ..fs.errors import output_error
@@ -29,11 +30,14 @@ from .scheduler import (
     SpanLost,
     Stimulus,
     TaskEnded,
+    Tell,
     WorkerFree,
 )
 
 TICK_SECONDS = 0.05
-WIND_DOWN_SECONDS = 2.0
+LAST_PIECE_SECONDS = 1.0
+"""For a task whose calls overlap to hand in what it has, once it has dropped those in flight."""
+MAX_FAILED_COMMITS_IN_A_ROW = 6
 MAX_PENDING_COMMITS_A_WORKER = 4
 _LASTING_ERRORS = {
     errno.ENOSPC,
@@ -44,6 +48,9 @@ _LASTING_ERRORS = {
     errno.EPERM,
     errno.ENOENT,
 }
+
+
+Reaction = Stimulus | Tell
 
 
 class Stage(ABC):
@@ -58,6 +65,21 @@ class Stage(ABC):
     def doing(self) -> str:
         """For the progress line."""
         return ""
+
+    @property
+    def seconds_waited(self) -> float:
+        return 0.0
+
+    @property
+    def wind_down_seconds(self) -> float:
+        """How long running tasks get once the job is halted."""
+        return WIND_DOWN_SECONDS
+
+    def tick(self) -> None:  # noqa: B027
+        """Many times a second."""
+
+    def hear(self, task_id: int, note: Any) -> Sequence[Reaction]:
+        return ()
 
     @abstractmethod
     def task(self, run: Run) -> Task: ...
@@ -78,37 +100,51 @@ class Coordinator:
     _root: AnyPath
     _stop: StopRequest
     _shipped_classes: Sequence[type]
+    _on_tick: Callable[[], None]
 
     def __post_init__(self) -> None:
         self._scheduler = self._stage.scheduler
         self._error: BaseException | None = None
         self._storage_errors: Counter[int] = Counter()
         self._first_storage_error: dict[int, OSError | UnreachableError] = {}
-        self._halted_at: float | None = None
+        self._failed_commits: list[BaseException] = []
+        """Since the last that went well."""
+        self._ends_at: float | None = None
         self._beat_at = 0.0
 
-    def run(self, on_tick: Callable[[], object]) -> None:
+    def run(self) -> None:
         """Returns with every result committed. Failed rows are in the scheduler; all else is raised."""
-        committer = self._ledger.committer
-        while not self._is_wound_down() or committer.unreported:
-            is_running = not self._is_wound_down()
-            if is_running:
+        while not self._is_wound_down() or self._ledger.committer.unreported:
+            if is_running := not self._is_wound_down():
                 self._step()
-            for commit, error in committer.receipts(0 if is_running else TICK_SECONDS):
-                if error is not None:
-                    self._ledger.take_back(commit)
-                    lost = self._stage.lost(commit)
-                    self._tell(lost)
-                    self._stumble(lost.span, error)
-            on_tick()
+            self._take_receipts(0 if is_running else TICK_SECONDS)
+            self._on_tick()
         if self._error is not None:
             raise self._error
 
+    def attend(self, events: Sequence[Event]) -> None:
+        """All that the loop does but start and wait for tasks. For an executor that runs them on its thread."""
+        if self._stop.reason is not None:
+            self._fail(self._stop.reason)
+        for event in events:
+            self._handle(event)
+        self._stage.tick()
+        self._take_receipts(0)
+        self._on_tick()
+
+    def _take_receipts(self, seconds: float) -> None:
+        for commit, error in self._ledger.committer.receipts(seconds):
+            self._ledger.settle(commit, is_done=error is None)
+            if error is None:
+                self._failed_commits.clear()
+                continue
+            if error not in self._failed_commits:
+                self._failed_commits.append(error)
+            self._tell(lost := self._stage.lost(commit))
+            self._stumble(lost.span, error)
+
     def _is_wound_down(self) -> bool:
-        if self._scheduler.is_halted and self._halted_at is None:
-            self._halted_at = time.monotonic()
-        is_late = self._halted_at is not None and time.monotonic() - self._halted_at > WIND_DOWN_SECONDS
-        return self._scheduler.is_over or is_late
+        return self._scheduler.is_over or (self._ends_at is not None and time.monotonic() > self._ends_at)
 
     def _step(self) -> None:
         scheduler, executor = self._scheduler, self._executor
@@ -124,25 +160,42 @@ class Coordinator:
             self._tell(WorkerFree())
         for event in executor.wait(TICK_SECONDS / 10 if is_behind else TICK_SECONDS):
             self._handle(event)
-        if time.monotonic() - self._beat_at >= TICK_SECONDS:
+        if time.monotonic() - self._beat_at >= TICK_SECONDS and not scheduler.is_over:
             self._beat_at = time.monotonic()
+            self._stage.tick()
             self._tell(Heartbeat(executor.statuses(), executor.has_spare_worker()))
 
-    def _tell(self, event: Stimulus) -> None:
-        for instruction in self._scheduler.handle(event):
-            if isinstance(instruction, Interrupt):
-                self._executor.interrupt(instruction.task_id)
-            else:
-                self._executor.submit(instruction.task_id, self._stage.task(instruction))
+    def _tell(self, event: Reaction) -> None:
+        for instruction in [event] if isinstance(event, Tell) else self._scheduler.handle(event):
+            match instruction:
+                case Interrupt(task_id):
+                    self._executor.interrupt(task_id)
+                case Tell(task_id, note):
+                    self._executor.tell(task_id, note)
+                case Run(task_id):
+                    self._executor.submit(task_id, self._stage.task(instruction))
+        if self._scheduler.is_halted and self._ends_at is None:
+            seconds = self._stage.wind_down_seconds
+            self._ends_at = (
+                time.monotonic() + seconds + LAST_PIECE_SECONDS * self._scheduler.policy.has_shares
+            )
+            for task_id in self._scheduler.running:
+                self._executor.tell(task_id, Halted(seconds))
+
+    def _react(self, reactions: Sequence[Reaction]) -> None:
+        for reaction in reactions:
+            self._tell(reaction)
+        if self._stage.error is not None:
+            self._fail(self._stage.error)
 
     def _handle(self, event: Event) -> None:
         span = self._scheduler.span_of(event.task_id)
         nothing_done = TaskEnded(event.task_id, span.start)
         match event:
+            case Said(task_id, note):
+                self._react(self._stage.hear(task_id, note))
             case Finished(task_id, result):
-                self._tell(self._stage.accept(task_id, span, result))
-                if self._stage.error is not None:
-                    self._fail(self._stage.error)
+                self._react([self._stage.accept(task_id, span, result)])
             case Died():
                 self._tell(event)
             case Raised(task_id, packed):
@@ -163,6 +216,7 @@ class Coordinator:
         first = self._first_storage_error.setdefault(span.start, error)
         self._storage_errors[span.start] += 1
         is_lasting = isinstance(error, OSError) and error.errno in _LASTING_ERRORS
+        is_lasting |= len(self._failed_commits) >= MAX_FAILED_COMMITS_IN_A_ROW
         if is_lasting or self._storage_errors[span.start] >= allowed_tries(
             self._scheduler.policy.plan, "storage"
         ):

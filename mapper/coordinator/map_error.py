@@ -1,5 +1,7 @@
 """What a job says when rows have failed: where, why, what is kept, and how to go on."""
 
+import re
+
 from ..compute.plan import Plan
 from ..errors import Failure, MapError
 from ..fs.interface import AnyPath
@@ -35,7 +37,11 @@ def map_error(
         lines.append(f"In all there were {count_text(len(failures), 'failure')}{limit}: see error.failures.")
     if advice := _ADVICE.get(first.kind):
         lines.append(advice)
-    elif has_workers:
+    elif re.search(r"\b429\b|RateLimit", first.message) and not (plan.retries or plan.rate_limit):
+        lines.append(
+            'The service limits its rate. Pass rate_limit="10/s" or retries=, and Retry-After is obeyed too.'
+        )
+    elif has_workers and not first.message.startswith("WaitedTooLong"):
         lines.append(
             "If a plain loop does not fail, it has state that a worker lacks, such as a plugin that the script "
             "registered. Make that state in a function, and pass it as setup=."

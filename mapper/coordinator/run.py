@@ -1,4 +1,4 @@
-"""The two ways into a job: a call, and the resuming of what a folder holds."""
+"""The ways into a job: a call, a trial of one, and the resuming of what a folder holds."""
 
 import contextlib
 import dataclasses
@@ -10,29 +10,30 @@ from typing import NamedTuple
 from mapper_workers.shipping.pack import Shipment
 
 from ..compute.plan import Plan, Role
-from ..errors import CorruptDataError, OutputError
+from ..errors import CorruptDataError, Failure, OutputError
 from ..fs.errors import writing_to
 from ..fs.interface import AnyPath
 from ..fs.paths import real_name
 from ..messages import count_text
 from ..plan.basis import basis_of, renewed
-from ..plan.cache import folder_for
+from ..plan.cache import folder_for, is_trial
 from ..plan.definition import definition_of
 from ..plan.freshness import Freshness, warn_of_doubts
 from ..plan.function import PYTHON
-from ..plan.held import finished_result
+from ..plan.held import Held, finished_result
 from ..plan.options import stored_plan
 from ..plan.request import Request
-from ..plan.takeover import AnotherJob, resumable, stored_answer, take_over
+from ..plan.sampling import sample_of
+from ..plan.takeover import AnotherJob, Takeover, resumable, stored_answer, take_over
 from ..progress.meter import Meter
 from ..results import journal
 from ..results.definitions import add_definitions
 from ..results.documents import LAYERS, Basis, Manifest, StoredJob, read_document
 from ..results.folder import Folder, check_is_ours
 from ..results.health import find_damage
-from ..results.journal import Record
 from ..results.layout import LAYERS_NAME, Layout
 from ..results.needs import cache_entry_of, note_use
+from ..results.records import Interval, Record
 from ..results.status import no_job
 from ..sources.history import definitions_of
 from ..sources.memory import check_spilled
@@ -40,6 +41,7 @@ from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
 from ..values.formats import LIBRARY_FORMATS, Format
+from ..values.kinds import schema_to_bytes
 from .flattening import flatten
 from .interrupts import StopRequest
 from .runtime import Runtime
@@ -52,10 +54,19 @@ class Published(NamedTuple):
     format: Format = "python"
 
 
+class Trial(NamedTuple):
+    held: Held
+    sample: list[Interval]
+    failures: list[Failure]
+
+
+def _meter_for(request: Request, runtime: Runtime) -> Meter:
+    label = (request.plan.desc or request.job.name) + (f" ({request.split})" if request.split else "")
+    return Meter("preview of " * request.plan.is_trial + label, runtime.config.progress)
+
+
 def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
-    job, plan, cache_dir = request.job, request.plan, runtime.config.cache_dir
-    label = (plan.desc or job.name) + (f" ({request.split})" if request.split else "")
-    meter = Meter(label, runtime.config.progress)
+    plan, cache_dir, meter = request.plan, runtime.config.cache_dir, _meter_for(request, runtime)
     while True:
         layout = Layout(request.output or folder_for(request, cache_dir))
         try:
@@ -76,44 +87,82 @@ def run(request: Request, runtime: Runtime, stop: StopRequest) -> Published:
                 raise
 
 
+def try_out(request: Request, rows: int, runtime: Runtime, stop: StopRequest) -> Trial:
+    """Run a sample of the job, in a folder of the cache from which the job itself will take those rows."""
+    meter = _meter_for(request, runtime)
+    while True:
+        layout = Layout(folder_for(request, runtime.config.cache_dir))
+        with writing_to(layout.root), _entered(layout, request, runtime, meter, stop) as (folder, shipments):
+            if (layout.job.exists() or layout.manifest.exists()) and not is_trial(layout):
+                continue  # By another process, first.
+            work, takeover = _prepared(folder, shipments, request, runtime, meter, stop)
+            sample = sample_of(request.source.rows, work.job.grid, rows)
+            records, failures = work.try_on(takeover.records, sample)
+            return Trial(Held(layout, work.job, layout.journal, records), sample, failures)
+
+
 def _run_in(layout: Layout, request: Request, runtime: Runtime, meter: Meter, stop: StopRequest) -> Manifest:
-    plan = request.plan
     _check_not_input(layout.root, request.source)
     if request.output and request.split:
         _check_not_input(request.output.parent, request.source)
     if manifest := _reuse(layout, request, meter):
         layout.clear_stale_lock()
         return manifest
+    with _entered(layout, request, runtime, meter, stop) as (folder, shipments):
+        if manifest := _reuse(layout, request, meter):
+            return manifest
+        work, takeover = _prepared(folder, shipments, request, runtime, meter, stop)
+        return work.finish(takeover.records, takeover.result_id)
+
+
+@contextlib.contextmanager
+def _entered(
+    layout: Layout, request: Request, runtime: Runtime, meter: Meter, stop: StopRequest
+) -> Iterator[tuple[Folder, list[Shipment]]]:
+    """Locks the folder. The pickled function, if any, is in a list so that it can be let go of."""
     check_is_ours(layout)
     if runtime.config.workers and request.source.rows:
         stop.raise_if_set()
         runtime.backend.warm_up()
-    shipment = request.function.shipment()
+    shipments = list(filter(None, [request.function.shipment()]))
 
     def on_wait() -> None:
         request.freshness.forget()
-        if shipment:
+        for shipment in shipments:
             shipment.chunks.detach()
 
     with _locked(layout, runtime, meter, stop, on_wait) as folder:
-        if manifest := _reuse(layout, request, meter):
-            return manifest
-        plan = dataclasses.replace(plan, holds_generator=bool(shipment and shipment.copies_generator))
-        described = _describe(request, plan, shipment, basis_of(request, folder))
-        stored, records, reason, result_id = take_over(folder, described, request, runtime.config.cache_dir)
-        for needed in stored.job.basis.needs:
-            note_use(needed)
-        if not request.output:
-            own = {stored.job.step_id: definition_of(request.function.payload)}
-            add_definitions(layout, {**definitions_of(stored.job.input.source), **own})
-        if shipment is not None:
-            folder.store_function(shipment.chunks)
-        classes = shipment.classes if shipment else ()
-        shipment = None  # It may be a model's worth of bytes.
-        source = request.source.on_disk(layout.inputs)
-        check_spilled(source, request.job.input.source)
-        work = Work(source, stored, plan, folder, runtime, meter, stop, request.function, classes, reason)
-        return work.finish(records, result_id)
+        yield folder, shipments
+
+
+def _prepared(
+    folder: Folder,
+    shipments: list[Shipment],
+    request: Request,
+    runtime: Runtime,
+    meter: Meter,
+    stop: StopRequest,
+) -> tuple[Work, Takeover]:
+    layout, shipment = folder.layout, shipments.pop() if shipments else None
+    plan = dataclasses.replace(request.plan, holds_generator=bool(shipment and shipment.copies_generator))
+    described = _describe(request, plan, shipment, basis_of(request, folder))
+    takeover = take_over(folder, described, request, runtime.config.cache_dir)
+    stored = takeover.stored
+    for needed in stored.job.basis.needs:
+        note_use(needed)
+    if not request.output:
+        own = {stored.job.step_id: definition_of(request.function.payload)}
+        add_definitions(layout, {**definitions_of(stored.job.input.source), **own})
+    if shipment is not None:
+        folder.store_function(shipment.chunks)
+    classes = shipment.classes if shipment else ()
+    shipment = None  # It may be a model's worth of bytes.
+    source = request.source.on_disk(layout.inputs)
+    check_spilled(source, request.job.input.source)
+    function, reason = request.function, takeover.reason
+    return Work(
+        source, stored, plan, folder, runtime, meter, stop, function, classes, reason, request.pacer
+    ), takeover
 
 
 def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
@@ -136,6 +185,8 @@ def resume(root: AnyPath, runtime: Runtime, stop: StopRequest) -> Published:
 
 def _go_on(folder: Folder, stored: StoredJob, runtime: Runtime, stop: StopRequest) -> Published:
     layout, plan = folder.layout, stored_plan(stored)
+    if stored.is_trial:
+        raise OutputError(f"{layout.root} holds only a preview. Run the job itself, which takes these rows.")
     try:
         layout.fs.open(layout.function).close()
     except (FileNotFoundError, PermissionError):
@@ -227,4 +278,6 @@ def _describe(request: Request, plan: Plan, shipment: Shipment | None, basis: Ba
         users_packages=shipment.users_packages if shipment else (),
         module_files=tuple(sorted(request.function.module_files)),
         variables=shipment.variables if shipment else (),
+        input_schema=schema_to_bytes(request.source.schema),
+        is_trial=plan.is_trial,
     )

@@ -58,5 +58,5 @@ class Runtime:
             working_folder=stored.working_folder,
             memory_limit_bytes=None if limit == "auto" else int(limit),
             timeout_seconds=kill_after_seconds(plan) if function_path else None,
-            min_life_seconds=MIN_LIFE_SECONDS if self.config.shard_size == "auto" else 0.0,
+            min_life_seconds=MIN_LIFE_SECONDS if self.config.shard_size == "auto" or plan.is_trial else 0.0,
         )

@@ -1,6 +1,7 @@
 """Decide which rows run next and what a failure means. Events in, instructions out: no I/O and no clock.
 
-Every row is in exactly one of: a gap (to do), a running task, done, or given up.
+Every row is in exactly one of: a gap (to do), a running task, done, or given up. A span may take in rows that
+pieces have already: its task passes over those.
 """
 
 from __future__ import annotations
@@ -11,14 +12,15 @@ import heapq
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mapper_workers.protocol import Call, Died, TaskStatus
 
 from ..compute.plan import Plan
 from ..compute.retrying import allowed_tries
+from ..compute.share import Split
 from ..errors import Failure
 
 TARGET_SHARD_SECONDS = 10.0
@@ -47,12 +49,12 @@ class Policy(NamedTuple):
     plan: Plan
     shard_size: int | None = None
     """None follows the measured pace."""
-    min_rows: int = 1
-    """For automatic shards, where there is enough work: an async function needs rows to overlap."""
     edges: Sequence[int] = ()
     """Rows, in order and on the grid, that no shard may cross."""
     file_edges: Sequence[int] = ()
     """The same, except that a shard takes in several of many files, where one would be too little work."""
+    has_shares: bool = False
+    """For calls that overlap: each worker gets an even share of all that is left, and an idle one half of one."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,20 @@ class TaskEnded(NamedTuple):
     skipped: int = 0
     failure: Failure | None = None
     columns: int = 0
+
+
+class RowsFailed(NamedTuple):
+    """In a task that goes on."""
+
+    skipped: int
+    given_up: Sequence[Failure]
+
+
+class Shortened(NamedTuple):
+    """A task has given back the rows from here on."""
+
+    task_id: int
+    stop: int
 
 
 class SpanLost(NamedTuple):
@@ -90,15 +106,20 @@ class Run(NamedTuple):
     task_id: int
     span: Span
     fatal_calls: Mapping[Call, Failure]
-    max_skipped: int | None
+    max_errors: int | None
 
 
 class Interrupt(NamedTuple):
     task_id: int
 
 
-Stimulus = WorkerFree | TaskEnded | Died | SpanLost | Heartbeat | Halt
-Instruction = Run | Interrupt
+class Tell(NamedTuple):
+    task_id: int
+    note: Any
+
+
+Stimulus = WorkerFree | TaskEnded | RowsFailed | Shortened | Died | SpanLost | Heartbeat | Halt
+Instruction = Run | Interrupt | Tell
 
 
 class _Gap(NamedTuple):
@@ -160,6 +181,10 @@ class Scheduler:
         limit = self._plan.error_limit
         return limit is not None and self.skipped + len(self.failures) > limit
 
+    @property
+    def running(self) -> Collection[int]:
+        return self._running.keys()
+
     def span_of(self, task_id: int) -> Span:
         return self._running[task_id].span
 
@@ -168,9 +193,17 @@ class Scheduler:
             case WorkerFree():
                 return [self._start_next()] if self.wants_worker else []
             case Heartbeat():
-                return self._split_straggler(event)
+                return self._split_share(event) if self.policy.has_shares else self._split_straggler(event)
             case TaskEnded():
                 self._task_ended(event)
+            case RowsFailed(skipped, given_up):
+                self.skipped += skipped
+                for failure in given_up:
+                    self._give_up(failure)
+            case Shortened(task_id, stop):
+                task = self._running[task_id]
+                self._queue(Span(stop, task.span.stop))
+                task.span = Span(task.span.start, stop)
             case Died():
                 self._worker_died(event)
             case SpanLost(span, skipped):
@@ -208,7 +241,9 @@ class Scheduler:
         limit = self._plan.error_limit
         # Calls are condemned only in a batch that then runs as a gap of its own.
         fatal_calls = dict(self._fatal_calls.get(span.start, {}))
-        return Run(task_id, span, fatal_calls, None if limit is None else limit - self.skipped)
+        return Run(
+            task_id, span, fatal_calls, None if limit is None else limit - self.skipped - len(self.failures)
+        )
 
     def _rows_worth(self, seconds: float) -> float:
         return (self._rows_a_second or 0) * max(seconds, self._column_seconds)
@@ -229,7 +264,7 @@ class Scheduler:
             if (pace := self._rows_a_second) is not None:
                 rows = max(min(rows, pace * TARGET_SHARD_SECONDS), self._rows_worth(MIN_SHARD_SECONDS))
             even_share = self._gap_rows / (self._concurrency - len(self._running))
-            rows = min(max(rows, self.policy.min_rows), even_share)
+            rows = even_share if self.policy.has_shares else min(rows, even_share)
         return max(1, math.ceil(rows / self._plan.grid)) * self._plan.grid
 
     def _batch_at(self, row: int, within: Span) -> Span:
@@ -265,17 +300,22 @@ class Scheduler:
             self._concurrency = max(1, min(self._concurrency - 1, len(self._running)))
             self._calm_tasks, self._patience_tasks = 0, self._patience_tasks * 2
             self._queue(span)
-        elif event.call is None and span.rows > self._plan.grid:
-            # No row was in hand. Halving finds the one whose output kills the worker, if any does.
-            middle = span.start + math.ceil(span.rows / self._plan.grid / 2) * self._plan.grid
-            self._queue(Span(span.start, middle), is_suspect=True)
-            self._queue(Span(middle, span.stop), is_suspect=True)
+            return
+        call, grid = event.call or Call(span.start, span.rows, span.rows), self._plan.grid
+        first, last = (self._batch_at(row, span) for row in (call.position, call.position + call.extent - 1))
+        suspects = Span(max(first.start, span.start), last.stop)
+        if suspects.rows <= 0:  # It gave its rows back, or died as its cell was being written.
+            self._queue(span)
+            return
+        self._queue(Span(span.start, suspects.start))
+        self._queue(Span(suspects.stop, span.stop))
+        if suspects.rows > grid:
+            # No call was in hand, or several were. Halving finds the row that kills a worker, if any does.
+            middle = suspects.start + math.ceil(suspects.rows / grid / 2) * grid
+            self._queue(Span(suspects.start, middle), is_suspect=True)
+            self._queue(Span(middle, suspects.stop), is_suspect=True)
         else:
-            call = event.call or Call(span.start, span.rows, span.rows)
-            batch = self._batch_at(call.position, span)
-            self._queue(Span(span.start, batch.start))
-            self._queue(Span(batch.stop, span.stop))
-            self._blame(call, batch, event)
+            self._blame(call, suspects, event)
 
     def _blame(self, call: Call, batch: Span, event: Died) -> None:
         assert event.kind != "evicted"
@@ -292,6 +332,20 @@ class Scheduler:
         else:
             self._give_up(dataclasses.replace(failure, row=batch.start))
 
+    def _is_short_of_work(self, beat: Heartbeat) -> bool:
+        return not self._gaps and beat.has_spare_worker and len(self._running) < self._concurrency
+
+    def _split_share(self, beat: Heartbeat) -> list[Instruction]:
+        left = {
+            task_id: task.span.stop - call.position - call.extent
+            for task_id, status in beat.statuses.items()
+            if (task := self._running.get(task_id)) and (call := status.call)
+        }
+        largest = max(left, key=left.__getitem__, default=None)
+        if largest is None or left[largest] <= 0 or not self._is_short_of_work(beat) or self.is_halted:
+            return []
+        return [Tell(largest, Split())]
+
     def _split_straggler(self, beat: Heartbeat) -> list[Instruction]:
         """With nothing left to hand out, take back the rest of the task that would finish last."""
         if self.policy.shard_size is not None:
@@ -302,7 +356,7 @@ class Scheduler:
             if task_id in self._running
         }
         is_splitting = any(task.is_interrupted for task in self._running.values())
-        if self._gaps or is_splitting or not beat.has_spare_worker or len(self._running) >= self._concurrency:
+        if is_splitting or not self._is_short_of_work(beat):
             return []
         slowest = max(left, key=left.__getitem__, default=None)
         return self._interrupt(
@@ -320,6 +374,6 @@ class Scheduler:
             task.last_move = (position, status.seconds)
         else:
             task.seconds_a_row = max(task.seconds_a_row, (status.seconds - last_seconds) / self._plan.grid)
-        rows_left = task.span.stop - self._batch_at(position, task.span).stop - (self.policy.min_rows - 1)
+        rows_left = task.span.stop - self._batch_at(position, task.span).stop
         is_under_way = status.seconds >= max(MIN_SECONDS_BEFORE_SPLIT, self._column_seconds)
         return rows_left * task.seconds_a_row if is_under_way else 0.0

@@ -3,10 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -14,40 +13,35 @@ from mapper_workers.exceptions import summarise
 
 from ..compute.destination import Destination
 from ..compute.plan import SAVE_VERSION, Plan
-from ..compute.segment import Terms
-from ..errors import MapError, OutputError, SchemaError, in_row_order
-from ..plan.freshness import Freshness, variable_digest
+from ..errors import Failure, MapError, OutputError, SchemaError, in_row_order
+from ..plan.freshness import Freshness
 from ..plan.function import Function
 from ..plan.held import finished_result
 from ..plan.kin import book_of
 from ..plan.matches import Matches
-from ..plan.matching import Matcher
-from ..plan.salvage import file_edges
+from ..plan.pacer import Pacer
 from ..progress.meter import Meter
 from ..results import needs
 from ..results.answers import remove_replaced
 from ..results.copies import Shelf
 from ..results.documents import LAYERS, Layers, Manifest, PastJob, StopReport, StoredJob
 from ..results.folder import Folder
-from ..results.journal import Record
+from ..results.records import Interval, Record
 from ..sources.history import steps_of
-from ..sources.restore import results_in
 from ..sources.source import Source
 from ..values.kinds import schema_to_bytes
 from ..warning import warn
 from .committer import Committer
 from .crew import Crew
 from .interrupts import StopRequest
-from .layering import Layering, are_sparse
+from .layering import Layering
 from .ledger import Ledger
 from .map_error import map_error
+from .mapping import MapPass
+from .rewriter import Rewriter
 from .runtime import Runtime
-from .scheduler import Policy, Span
-from .stages import MapStage, RewriteStage
 
-ASYNC_ROUNDS_A_SHARD = 4
 MAX_PASSES = 3
-MAX_REWRITES = 6
 
 
 @dataclasses.dataclass
@@ -64,6 +58,8 @@ class Work:
     shipped_classes: tuple[type, ...] = ()
     reason: str = ""
     """What differs from the last job of this function."""
+    pacer: Pacer | None = None
+    """That of the whole call."""
 
     def __post_init__(self) -> None:
         self.job = self.stored.job
@@ -84,13 +80,11 @@ class Work:
         durable = self.folder.durable
         self._destination = Destination(self._root, durable, syncs=durable and self.runtime.backend.is_remote)
 
-    def finish(self, records: list[Record], result_id: str | None = None) -> Manifest:
-        """`result_id` is that of a result which is known to have these very rows."""
-        needs.announce(self._root, self.job, self._cache_dir)
+    def _begin(self, records: list[Record], sample: Sequence[Interval] = ()) -> None:
         if self.job.basis.is_afresh and self.job.basis.kin:
             self._book.begin(self._root, self.source.rows)
         committer = Committer(self.folder)
-        ledger = self._ledger = Ledger(records, committer, self.job.identity, self.folder.durable)
+        ledger = self._ledger = Ledger(records, committer, self._book, self.job.identity, self.folder.durable)
         layout, function, classes = self.folder.layout, self.function, self.shipped_classes
         self._crew = Crew(
             self.source,
@@ -104,6 +98,31 @@ class Work:
             function,
             classes,
         )
+        self._rewriter = Rewriter(self._crew, self._destination, self._book)
+        pacer = self.pacer or Pacer(self.plan.rate_limit)
+        self._pass = MapPass(
+            self._crew, self._destination, self._book, self._freshness, pacer, self._rewriter, sample
+        )
+
+    def try_on(self, records: list[Record], sample: Sequence[Interval]) -> tuple[list[Record], list[Failure]]:
+        """Run only these calls, and leave the job unfinished. Gives all its segments, and the rows that failed."""
+        self._begin(records, sample)
+        ledger, total = self._ledger, sum(stop - start for start, stop in sample)
+        self._crew.unshown_rows = (
+            ledger.input_rows - total + sum(stop - start for start, stop in self._pass.gaps())
+        )
+        self.meter.start(ledger.input_rows - self._crew.unshown_rows, total, ledger.written)
+        shown = self.meter.closing(lambda: (ledger.input_rows - self._crew.unshown_rows, ledger.written))
+        with shown, contextlib.closing(ledger.committer):
+            stage = self._pass.run(self._pass.matches())
+        self.folder.end_trial()
+        return ledger.records, in_row_order(stage.scheduler.failures)
+
+    def finish(self, records: list[Record], result_id: str | None = None) -> Manifest:
+        """`result_id` is that of a result which is known to have these very rows."""
+        needs.announce(self._root, self.job, self._cache_dir)
+        self._begin(records)
+        ledger, layout, committer = self._ledger, self.folder.layout, self._ledger.committer
         self._layering = Layering(
             self.folder,
             self._destination,
@@ -142,82 +161,27 @@ class Work:
     def _written(self) -> int:
         return self._ledger.written + self._layering.written
 
-    def _note_variables(self, seen: Mapping[str, str | None]) -> tuple[tuple[str, str], ...]:
-        if self.runtime.backend.is_remote:
-            for name in (name for name, value in seen.items() if value != os.environ.get(name)):
-                self._crew.replayer.warn(
-                    f"the function reads the variable {name}, which differs between a node and the caller. The "
-                    "result is filed under the caller's value. Read it outside the function to use that one."
-                )
-            seen = {name: os.environ.get(name) for name in seen}
-        return tuple((name, variable_digest(name, value)) for name, value in sorted(seen.items()))
-
     def _complete(self) -> pa.Schema:
-        ledger, rules = self._ledger, self._rules
-        # Shards from before `schema=` was given: those that do not convert exactly must run again.
-        declared = rules.declared_fields.keys() - self._passed()
-        self._rewrite(ledger.stored_unlike(rules.schema(ledger.facts), declared))
+        rewriter = self._rewriter
+        rewriter.adopt_declared_types()
         for number in range(MAX_PASSES):  # A second pass only if a shard turns out to be damaged.
-            self._map(None if number else self._matches())
-            schema = self._conform()
-            if not ledger.gaps(self.source.rows):
+            self._map(None if number else self._pass.matches())
+            rewriter.join(self._pass.fences)
+            schema = rewriter.conform()
+            if not self._pass.gaps():
                 self._keep_schema_visible(schema)
                 return schema
         raise OutputError(f"shards in {self._root} are damaged as soon as they are written. Check the disk.")
 
-    def _matches(self) -> Matches | None:
-        ledger = self._ledger
-        if not (self.plan.cache and self.plan.reuse and (gaps := ledger.gaps(self.source.rows))):
-            return None
-        run_tasks = functools.partial(self._crew.do, "looking for rows to reuse")
-        return Matcher(
-            self.source,
-            self.job,
-            self.plan,
-            self._book,
-            ledger.segments,
-            gaps,
-            self._cache_dir,
-            self._freshness,
-            run_tasks,
-        ).matches()
-
-    def _policy(self, matches: Matches | None) -> Policy:
-        plan, workers, shard_size = self.plan, self.runtime.backend.workers, self.runtime.config.shard_size
-        min_rows, edges = 1, list[int]()
-        if plan.is_async:
-            workers = min(workers, plan.concurrency)
-            min_rows = plan.concurrency // workers * plan.grid * ASYNC_ROUNDS_A_SHARD
-        if matches:
-            copied = 0 if plan.is_layered else self.source.size / self.source.rows
-            edges = sorted(matches.edges(plan.grid, copied))
-        size = None if shard_size == "auto" else shard_size
-        return Policy(workers, plan, size, min_rows, edges, file_edges(self.job))
-
     def _map(self, matches: Matches | None) -> None:
-        ledger, has_kin = self._ledger, bool(self.job.basis.kin)
-        terms = Terms(
-            born_ns=time.time_ns() if has_kin else None,
-            input_rows=self.source.rows,
-            hashes_input=bool(results_in(self.job.input.source)),
-        )
-        stage = MapStage(
-            self.source,
-            self._policy(matches),
-            ledger,
-            self._destination,
-            self._note_variables,
-            terms,
-            matches,
-            self._book,
-        )
-        answered = sum(matches.rows_answered(*gap) for gap in ledger.gaps(self.source.rows)) if matches else 0
+        ledger = self._ledger
+        answered = matches.rows_answered(0, self.source.rows) if matches else 0
         if ledger.reused + answered:
             self.meter.expect_reuse(ledger.reused + answered)
         if self.reason and (kept := ledger.input_rows + answered) < self.source.rows:
             self.meter.say(f"{'not all' if kept else 'none'} of the stored rows can be used: {self.reason}")
         self.reason = ""
-        self._crew.run(stage)
+        stage = self._pass.run(matches)
         if stage.scheduler.failures or stage.scheduler.has_too_many_errors:
             failures = in_row_order([*stage.scheduler.failures, *ledger.failures])
             is_first = stage.cause is not None and stage.cause[0] == failures[0].row
@@ -232,57 +196,6 @@ class Work:
                 has_workers=bool(self.runtime.config.workers),
             ) from cause
 
-    def _is_layered(self, schema: pa.Schema) -> bool:
-        return (
-            self.plan.is_layered and len(schema) > 0 and any(one.is_layered for one in self._ledger.segments)
-        )
-
-    def _passed(self) -> frozenset[str]:
-        """The input's columns that every row has as they were, and that the result need not write."""
-        each = {one.passed for one in self._ledger.segments if one.rows} if self.plan.is_layered else set()
-        passed = frozenset.intersection(*map(frozenset, each)) if each else frozenset()
-        return passed - self._rules.converted
-
-    def _conform(self) -> pa.Schema:
-        """Rewrite the segments that are not as the result needs them. Their columns, once filled, may widen others."""
-        ledger = self._ledger
-        for _ in range(MAX_REWRITES):
-            schema = self._rules.schema(ledger.facts)
-            if not self._is_layered(schema):
-                unlike, keeps_links = ledger.stored_unlike(schema), False
-            else:
-                unlike, keeps_links = (
-                    ledger.layered_unlike(schema, self._passed()),
-                    not are_sparse(ledger.segments),
-                )
-                unlike = unlike or [
-                    one for one in ledger.records if one.segment.is_reordered and not keeps_links
-                ]
-            if not unlike:
-                return schema
-            for refusal in self._rewrite(unlike, keeps_links):
-                raise refusal
-        raise SchemaError(
-            f"shards do not keep the types {schema} when written. Declare plainer ones with schema=."
-        )
-
-    def _rewrite(self, records: list[Record], keeps_links: bool = False) -> list[SchemaError]:
-        if not records:
-            return []
-        workers, ledger = self.runtime.backend.workers, self._ledger
-        stage = RewriteStage(
-            records, self.source, self.plan, self._passed(), keeps_links, workers, ledger, self._destination
-        )
-        self._crew.run(stage)
-        for failure in stage.scheduler.failures:
-            raise OutputError(
-                f"the shard at row {records[failure.row].segment.start} of {self._root} could not be rewritten "
-                f"with the final types: {failure.message}. Run the same call again; finished shards are kept."
-            )
-        if any(record.segment.is_layered for record in records):
-            ledger.gather_facts()
-        return stage.refusals
-
     def _keep_schema_visible(self, schema: pa.Schema) -> None:
         """A result with no rows still has one shard, from which other readers learn its schema."""
         ledger = self._ledger
@@ -291,18 +204,18 @@ class Work:
         with self._destination.writer(0) as writer:
             writer.start_file(schema)
         if ledger.records:
-            ledger.rewrite(ledger.records[0], writer.written)
+            ledger.commit(ledger.records[0].segment, writer.written, ledger.records[0].failures)
         else:
-            ledger.add(Span(0, 0), writer.written, ledger.facts)
+            ledger.add(0, 0, writer.written, ledger.facts)
         while ledger.committer.unreported:
             for _, error in ledger.committer.receipts(1.0):
                 if error is not None:
                     raise error
 
     def _layers(self, schema: pa.Schema) -> Layers | None:
-        if not self._is_layered(schema):
+        if not self._rewriter.is_layered(schema):
             return None
-        passed = self._passed()
+        passed = self._rewriter.passed()
         names = [name for name in schema.names if name in passed]
         return self._layering.layers(self._ledger.segments, self.source, schema, names)
 

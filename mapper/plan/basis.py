@@ -34,7 +34,7 @@ def basis_of(request: Request, folder: Folder) -> Basis:
     paths = [*source.window(0, source.rows).paths(), *strings_in([*texts.captured, *texts.in_libraries])]
     return Basis(
         started_ns=time.time_ns(),
-        is_afresh=not request.plan.cache,
+        is_afresh=not (request.plan.cache or request.plan.is_trial),
         kin=request.kin,
         named=_recorded([*named, *named_in(texts)], HASHED_NAMED_BYTES, folder, here),
         inputs=_recorded(inputs, HASHED_INPUT_BYTES, folder, here),

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import CorruptDataError
@@ -38,7 +39,7 @@ def _latest(cache_dir: Path, prefix: str) -> list[Layout]:
 def folder_for(request: Request, cache_dir: Path) -> Path:
     """Jobs that differ only in `schema=`, or in what they have read, share a name and are numbered after it.
 
-    So is a folder that `if_changed="keep"` has given to another function.
+    So is a folder that `if_changed="keep"` has given to another function, and that of a trial.
     """
     name = _name_of(request.job)
     layouts = _latest(cache_dir, name)
@@ -51,6 +52,8 @@ def folder_for(request: Request, cache_dir: Path) -> Path:
             # In this order, a job that is being published meanwhile is seen as one or the other.
             pending, finished = read_document(StoredJob, layout.job), manifest_in(layout)
         except CorruptDataError:
+            continue
+        if (pending or finished) and bool(pending and pending.is_trial) != request.plan.is_trial:
             continue
         if pending and request.is_same_as(pending.job):
             unfinished.append((layout, pending.job))
@@ -76,15 +79,26 @@ def relatives_of(request: Request, cache_dir: Path, own: Layout) -> list[Layout]
         prefix = job.recipe[:16] if may_share_rows else _name_of(job)
         return [layout for layout in _latest(cache_dir, prefix) if layout.root != own.root][:MAX_RELATIVES]
 
-    return like(request.job) or like(request.job_under(FIRST_SCHEME))
+    found = like(request.job) or like(request.job_under(FIRST_SCHEME))
+    return [layout for layout in found if request.plan.reuse or not is_trial(layout)]
 
 
-def namesake_of(job: Job, cache_dir: Path) -> Layout | None:
-    """The latest job of a function of this name. A manifest may be large, and has the name at its start."""
+def trials_of(request: Request, cache_dir: Path) -> list[Layout]:
+    return list(filter(is_trial, _latest(cache_dir, _name_of(request.job)))) if request.plan.reuse else []
+
+
+def is_trial(layout: Layout) -> bool:
+    with contextlib.suppress(CorruptDataError):
+        return bool((stored := read_document(StoredJob, layout.job)) and stored.is_trial)
+    return False
+
+
+def namesakes_of(job: Job, cache_dir: Path) -> Iterator[Layout]:
+    """The latest jobs of a function of this name. A manifest may be large, and has the name at its start."""
     wanted = json.dumps({"job": {"name": job.name}})[1:-2].encode()
     for layout in (*_latest(cache_dir, _name_of(job)), *_latest(cache_dir, "")[:MAX_SEARCHED_FOR_NAME]):
         for path in (layout.manifest, layout.job):
             with contextlib.suppress(OSError), layout.fs.open(path) as file:
                 if wanted in file.read(_HEAD_BYTES):
-                    return layout
-    return None
+                    yield layout
+                    break

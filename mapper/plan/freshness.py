@@ -15,9 +15,9 @@ from ..fs.marks import ABSENT, FOLDER, Likeness, Mark, likeness, listing_of, mar
 from ..results import reads
 from ..results.documents import Job
 from ..results.folder import Folder
-from ..results.journal import Record
 from ..results.layout import Layout
 from ..results.reads import Reads
+from ..results.records import Record
 from ..results.segments import Segment
 from ..warning import warn
 from .named_files import dependencies, located

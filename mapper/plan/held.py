@@ -8,8 +8,8 @@ from ..errors import CorruptDataError, OutputError, in_row_order
 from ..fs.interface import AnyPath
 from ..results import journal
 from ..results.documents import ForeignDocument, Job, Manifest, StoredJob, manifest_in, read_document
-from ..results.journal import Record
 from ..results.layout import Layout
+from ..results.records import Record
 from ..results.segments import Segment
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 

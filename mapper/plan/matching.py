@@ -108,9 +108,11 @@ class Matcher:
         source, unit, table = only(self.source, read), matches.call_rows, matches.table
         rows = min(KEYS_A_TASK * unit, BYTES_A_TASK * source.rows // max(source.size, 1))
         step = max(rows // unit, 1) * unit
-        spans = [
-            (one, min(one + step, stop)) for start, stop in self.gaps for one in range(start, stop, step)
+        # Of a batch that is answered in part, the rest is no batch that another job has had.
+        gaps = [
+            (start + -start % unit, stop - stop % unit * (stop < source.rows)) for start, stop in self.gaps
         ]
+        spans = [(one, min(one + step, stop)) for start, stop in gaps for one in range(start, stop, step)]
         spans = [(start, stop) for start, stop in spans if matches.rows_answered(start, stop) < stop - start]
         is_open = np.zeros(len(table), bool)
 

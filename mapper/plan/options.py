@@ -12,7 +12,7 @@ from ..compute.plan import Kind, Options, Plan, Role
 from ..errors import FunctionError, OptionError, suggest
 from ..fs.interface import AnyPath
 from ..fs.paths import absolute, parse_path
-from ..results.documents import StoredJob
+from ..results.documents import Job, StoredJob
 from ..validation import option_error
 from ..values.declared import declared_schema
 from ..values.formats import checked_format
@@ -62,9 +62,12 @@ def checked_plan(kind: Kind, fn: Any, arguments: Mapping[str, Any]) -> Plan:
             "declared": schema_to_bytes(declared_schema(given.get("schema"))),
         }
     )
-    if plan.is_async and plan.seed is not None:
+    if plan.is_async and plan.threads:
+        raise OptionError("threads is for a plain `def`. For an `async def`, pass concurrency= instead.")
+    if plan.overlaps and plan.seed is not None:
         raise OptionError(
-            "seed cannot be used with an `async def`, whose calls draw from one stream in any order."
+            f"seed cannot be used with {'threads' if plan.threads else 'an `async def`'}, whose calls draw from "
+            "one stream in any order. Seed a generator of your own from the row's index, with with_indices=True."
         )
     if plan.if_changed == "keep" and not plan.cache:
         raise OptionError("if_changed='keep' keeps finished rows and cache=False drops them: choose one.")
@@ -76,6 +79,11 @@ def checked_plan(kind: Kind, fn: Any, arguments: Mapping[str, Any]) -> Plan:
 def stored_plan(stored: StoredJob) -> Plan:
     fingerprint = stored.job.fingerprint
     return _validated({**fingerprint.options, **stored.settings, "declared": fingerprint.declared})
+
+
+def plan_of(job: Job) -> Plan:
+    """Only what decides its rows."""
+    return _validated({**job.fingerprint.options, "declared": job.fingerprint.declared})
 
 
 def output_folder(output: Any) -> AnyPath | None:

@@ -22,6 +22,7 @@ from .freshness import Freshness, Rule
 from .function import FIRST_SCHEME, SCHEME, Function
 from .kin import kin_of, replaced_since, taken_on_promise
 from .options import checked_plan, keyword_arguments, output_folder
+from .pacer import Pacer
 from .signature import Payload, check_signature
 
 Inputs = Mapping[str | None, tuple[Source, Format, FormatOptions]]
@@ -40,6 +41,8 @@ class Request(NamedTuple):
     kin: str
     given: Callable[[int, int, tuple[str, ...]], Given]
     """Of a range of the input's rows, in these columns."""
+    pacer: Pacer
+    """The splits of a call share it."""
 
     def job_under(self, scheme: int) -> Job:
         """The job as a release with this fingerprint scheme would have known it."""
@@ -82,7 +85,7 @@ def requests_for(
     plan = checked_plan(kind, fn, arguments)
     payload = Payload(fn, keyword_arguments(arguments.get("fn_kwargs")), arguments.get("setup"))
     output = output_folder(arguments.get("output"))
-    if plan.timeout is not None and not config.workers and not plan.is_async:
+    if plan.timeout is not None and not config.workers and not plan.overlaps:
         raise OptionError("timeout needs a worker process to kill, so it cannot be used with workers=0.")
     inputs = open_inputs()
     plans = {split: _fitted(plan, *one, arguments.get("format")) for split, one in inputs.items()}
@@ -91,7 +94,7 @@ def requests_for(
     function = Function(
         payload, formats, has_version=plan.version is not None, needs_workers=bool(config.workers)
     )
-    requests = []
+    requests, pacer = [], Pacer(plan.rate_limit)
     for split, (source, _, shown) in inputs.items():
         _check_split(split)
         source.check()
@@ -113,6 +116,7 @@ def requests_for(
                 shown,
                 kin,
                 functools.cache(given),
+                pacer,
             )
         )
     return requests

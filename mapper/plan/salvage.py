@@ -8,7 +8,7 @@ from typing import Any
 
 from ..compute.plan import Plan, Role
 from ..results.documents import Job
-from ..results.journal import Record
+from ..results.records import Record
 from ..values.facts import Facts
 
 
@@ -65,4 +65,4 @@ def moved(record: Record, shift: int) -> Record:
         segment, start=segment.start + shift, stop=segment.stop + shift, facts=facts
     )
     failures = tuple(dataclasses.replace(one, row=one.row + shift) for one in record.failures)
-    return Record(segment=segment, failures=failures, schemas=record.schemas)
+    return Record(segment=segment, failures=failures, schemas=record.schemas, is_piece=record.is_piece)

@@ -10,11 +10,12 @@ from ..fs.interface import AnyPath
 from ..results.documents import LAYERS, Job, Manifest, StoredJob, files_of, read_document
 from ..results.folder import Folder
 from ..results.health import find_damage
-from ..results.journal import FormerJob, Record
+from ..results.journal import FormerJob
 from ..results.layout import Layout
 from ..results.needs import note_use
+from ..results.records import Record
 from ..sources.restore import input_files
-from .cache import namesake_of, relatives_of
+from .cache import is_trial, namesakes_of, relatives_of, trials_of
 from .fingerprint import can_adopt, differences
 from .freshness import Findings, as_if_fresh, warn_of_doubts
 from .held import Held, finished_in, finished_result, former_in, held_in, pending_in
@@ -97,10 +98,14 @@ def take_over(folder: Folder, stored: StoredJob, request: Request, cache_dir: Pa
         inherited = _usable(layout, _holding(finished, folder, request), layout.manifest, plan, True)
         _check_is_work_left(finished, inherited, request)
     elif plan.cache and request.output:
-        inherited = _salvage(folder, stored.job, request, [layout], cache_dir)
-    elif plan.cache:
+        # Or else a trial's rows are lent, as another job's are.
+        can_bring = layout.fs.can_rename and not plan.embeds(plan.rules(request.source.schema))
+        trials = trials_of(request, cache_dir) if can_bring else []
+        inherited = _salvage(folder, stored.job, request, [layout, *trials], cache_dir)
+    elif plan.cache and not plan.is_trial:
         inherited = _salvage(folder, stored.job, request, relatives_of(request, cache_dir, layout), cache_dir)
-        earlier = earlier or next(iter(held_in(namesake_of(request.job, cache_dir))), None)
+        namesakes = (one for one in namesakes_of(request.job, cache_dir) if not is_trial(one))
+        earlier = earlier or next(iter(held_in(next(namesakes, None))), None)
     reason = _differences(earlier, request) if earlier and plan.cache else ""
     former = [*filter(None, [pending]), *former_in(layout)] if plan.cache and plan.reuse else []
     folder.remember(
@@ -144,7 +149,7 @@ def _holding(held: Held, folder: Folder, request: Request) -> list[Record]:
 
 def _check_is_work_left(finished: Held, inherited: list[Record], request: Request) -> None:
     # Among splits, the fix may be for another one.
-    if len(inherited) == len(finished.records) and request.split is None:
+    if inherited == finished.records and request.split is None:
         raise OutputError(
             f"{finished.layout.root} has no failed or unfinished rows, so if_changed='keep' would never run the "
             "new function. Pass if_changed='restart' to compute it again, or load the folder as it is."
@@ -164,7 +169,7 @@ def _salvage(
     best, records, most_rows = None, [], 0
     for held in (held for held in found if held.job.basis.started_ns >= since_ns):
         offer = _offer(held, request) if most_rows < request.source.rows else []
-        if (rows := sum(one.segment.stop - one.segment.start for one in offer)) > most_rows:
+        if (rows := sum(one.segment.input_rows for one in offer)) > most_rows:
             best, records, most_rows = held, offer, rows
     if best is None:
         return []
@@ -201,7 +206,7 @@ def resumable(
 ) -> list[Record]:
     layout = folder.layout
     usable = _usable(layout, records, layout.journal, plan, retries_skipped)
-    if len(usable) < len(records):
+    if usable != records:
         folder.journal.replace(usable)
     folder.sweep(usable)
     return usable
@@ -212,12 +217,17 @@ def _usable(
 ) -> list[Record]:
     retries_skipped |= not plan.accepts_skipped(sum(len(record.failures) for record in records))
     damaged = find_damage(layout, files_of(record.segment for record in records), listed_in)
-    return [
-        record
-        for record in records
-        if not (retries_skipped and record.failures)
-        and not any(part.path in damaged for part in record.segment.files)
-    ]
+    whole = [one for one in records if not any(part.path in damaged for part in one.segment.files)]
+    # The other rows of a batch were computed without the skipped ones, which only some can accept.
+    can_split = not plan.batched or plan.retry_failed or plan.is_paid or plan.reuse == "rows"
+    is_one_each = plan.kind == "map" and not plan.batched
+
+    def opened(record: Record) -> Record | None:
+        if not (retries_skipped and record.failures):
+            return record
+        return record.without_skipped(is_one_each) if can_split else None
+
+    return list(filter(None, map(opened, whole)))
 
 
 def _continuing(old: Job, stored: StoredJob, request: Request) -> StoredJob:

@@ -27,6 +27,9 @@ class Display:
     def close(self, last: Reading) -> None:
         self.show(last)
 
+    def clear(self) -> None:
+        """End without a last reading."""
+
     def say(self, text: str) -> None:
         pass
 

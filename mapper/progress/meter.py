@@ -10,7 +10,7 @@ from typing import Any
 
 from ..messages import printable
 from .displays import Display, LineDisplay, NotebookDisplay
-from .reading import Reading
+from .reading import Reading, Traffic
 
 RATE_WINDOW_SECONDS = 60.0
 
@@ -52,7 +52,13 @@ class Meter:
         return now - self._shown_at >= self.display.pause_seconds(now - self._started_at)
 
     def update(
-        self, rows: int, size: int, memory_bytes: int, stage: str = "", total: int | None = None
+        self,
+        rows: int,
+        size: int,
+        memory_bytes: int,
+        stage: str = "",
+        total: int | None = None,
+        traffic: Traffic | None = None,
     ) -> None:
         now = self._shown_at = time.monotonic()
         if rows != self._recent[-1][1]:
@@ -61,6 +67,10 @@ class Meter:
             self._recent.popleft()
         if total is not None:
             self._reading = self._read(total=total)
+        if traffic is not None:
+            # A later stage has no waits of its own.
+            waited = max(traffic.seconds_waited, self._reading.traffic.seconds_waited)
+            self._reading = self._read(traffic=traffic._replace(seconds_waited=waited))
         then, rows_then = self._recent[0]
         rate = max(rows - rows_then, 0) / max(now - then, 1e-9)
         self.display.show(self._read(rows=rows, size=size, rate=rate, memory_bytes=memory_bytes, stage=stage))

@@ -5,6 +5,12 @@ from typing import NamedTuple
 from ..messages import bytes_text, duration_text
 
 
+class Traffic(NamedTuple):
+    in_flight: int | None = None
+    seconds_waited: float = 0.0
+    """For a turn under `rate_limit`, or because a row has asked for that."""
+
+
 class Reading(NamedTuple):
     label: str
     rows: int
@@ -18,6 +24,7 @@ class Reading(NamedTuple):
     is_whole: bool = False
     reused: int | None = None
     """Rows whose answers come from earlier jobs. None where no function is called."""
+    traffic: Traffic = Traffic()
 
     @property
     def percent(self) -> int:
@@ -37,6 +44,10 @@ class Reading(NamedTuple):
             parts.append(self.stage)
         elif self.rate and self.rows < self.total:
             parts.append(f"{duration_text((self.total - self.rows) / self.rate)} left")
+        if self.traffic.in_flight is not None and not self.stage:
+            parts.append(f"{self.traffic.in_flight:,} in flight")
+        if self.traffic.seconds_waited >= 0.05:
+            parts.append(f"waited {duration_text(self.traffic.seconds_waited)}")
         if self.memory_bytes and not self.is_whole:
             parts.append(f"workers {bytes_text(self.memory_bytes)}")
         return ", ".join(parts)

@@ -88,6 +88,10 @@ class TerminalDisplay(LineDisplay):
             console.print(_bar(last, console.width))
             _screen.draw()
 
+    def clear(self) -> None:
+        with self.make_way():
+            _screen.readings.pop(self, None)
+
     @contextlib.contextmanager
     def make_way(self) -> Iterator[None]:
         # The next reading draws the bars again; doing so here would slow a function that prints a lot.

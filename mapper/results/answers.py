@@ -78,6 +78,7 @@ class Section(NamedTuple):
 class Page(NamedTuple):
     start: int
     stop: int
+    """The same as `start` if its segment misses rows."""
     inputs: list[str]
     """The columns of the job's input."""
     embedded: list[str]
@@ -126,6 +127,36 @@ class Page(NamedTuple):
         return cls._make([*fields, sections])
 
 
+def joined_page(
+    pages: Sequence[tuple[Page | None, Sequence[tuple[int, int]]]], start: int, stop: int
+) -> Page | None:
+    """Each comes with the ranges that its segment's output rows have in the joined one."""
+    present = [(page, places) for page, places in pages if page]
+    is_uneven, sections = any(page.is_uneven for page, _ in present), []
+    for is_by_batch in (True,) if is_uneven else (False, True):
+        found = [(one, places) for page, places in present if (one := page.section(is_by_batch))]
+        numbers: dict[Pattern, int] = {}
+        moved = []
+        for section, places in found:
+            answers = section.answers.copy()
+            own = np.array([numbers.setdefault(pattern, len(numbers)) for pattern in section.patterns])
+            lows, highs = np.array(places, np.int64).reshape(-1, 2).T
+            before = np.cumsum(highs - lows) - (highs - lows)
+            run = np.searchsorted(before, answers["start"], side="right") - 1
+            answers["pattern"], answers["start"] = (
+                own[answers["pattern"]],
+                answers["start"] + (lows - before)[run],
+            )
+            moved.append(answers)
+        if found:
+            is_complete = sum(one.is_complete for one, _ in found) == sum(bool(places) for _, places in pages)
+            answers, seconds = np.concatenate(moved), sum(one.seconds for one, _ in found)
+            answers = answers[np.argsort(answers["start"], kind="stable")]
+            sections.append(Section(is_by_batch, list(numbers), answers, seconds, is_complete))
+    embedded = sorted({name for page, _ in present for name in page.embedded})
+    return Page(start, stop, present[0][0].inputs, embedded, is_uneven, sections) if sections else None
+
+
 def _pattern(fields: Any) -> Pattern:
     (read, named, *scope), facts, passed, *flags = fields
     return Pattern(Scope(tuple(read), tuple(named), *scope), facts, tuple(passed), *flags)
@@ -169,6 +200,11 @@ class Book(NamedTuple):
     def add(self, token: str, page: bytes) -> None:
         with contextlib.suppress(OSError):
             (self.folder / token).write_bytes(page)
+
+    def drop(self, token: str) -> None:
+        with contextlib.suppress(OSError):
+            if TOKEN_NAME.fullmatch(token):
+                (self.folder / token).unlink()
 
     def copy(self, token: str, origin: "Book") -> None:
         with contextlib.suppress(OSError):

@@ -112,6 +112,9 @@ class StoredJob(Document):
     users_packages: tuple[str, ...] = ()
     module_files: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+    input_schema: Base64 = b""
+    """So that the finished rows can be read without the input."""
+    is_trial: bool = False
 
 
 class StopReport(Document):
@@ -228,7 +231,7 @@ class Manifest(Document):
         reached = 0
         for segment in segments:
             check_segment(segment)
-            if segment.start != reached:
+            if segment.start != reached or segment.missing:
                 raise ValueError(f"its segments do not meet at row {reached}")
             reached = segment.stop
         if reached != self.job.input.rows:
@@ -266,6 +269,8 @@ def check_segment(segment: Segment) -> None:
     totals = {segment.numbers.rows} if segment.numbers else set()
     if not segment.is_reordered and (counts or not segment.passed):
         totals.add(sum(counts))
+    if segment.runs:
+        totals.add(sum(rows for _, _, rows in segment.runs))
     if not 0 <= segment.start <= segment.stop or min(counts, default=0) < 0 or totals - {segment.rows}:
         raise ValueError(f"the segment at row {segment.start} miscounts its rows")
 

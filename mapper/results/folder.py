@@ -14,8 +14,9 @@ from ..fs.interface import PRIVATE, UNCOMMITTED_SUFFIX, AnyPath
 from . import reads
 from .converted import CONVERTED_FILES
 from .documents import LAYERS, Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
-from .journal import Former, FormerJob, JournalWriter, Record, former_jobs
+from .journal import Former, FormerJob, JournalWriter, former_jobs
 from .layout import READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
+from .records import Record
 from .segments import Part
 
 _STAGED_NAME = re.compile(rf"{SHARD_NAME.pattern}({re.escape(UNCOMMITTED_SUFFIX)})?")
@@ -83,6 +84,11 @@ class Folder:
         with self._fs.replacing(self.layout.function, durable=self.durable, mode=PRIVATE) as file:
             file.writelines(chunks)
 
+    def end_trial(self) -> None:
+        """It is never resumed, and its function and input may be large."""
+        self._remove([self.layout.function])
+        self._empty(self.layout.inputs, _SPILLED_NAME)
+
     def sweep(self, keep: Iterable[Record]) -> None:
         """Delete what earlier runs left: staged shards that have no record, and why they stopped."""
         self._remove([self.layout.stop_report])
@@ -108,8 +114,9 @@ class Folder:
             segment,
             parts=tuple(files[: len(segment.parts)]),
             numbers=files[-1] if segment.numbers else None,
-            reused=segment.stop - segment.start,
+            reused=segment.input_rows,
             linked=segment.size,
+            cost=None,
         )
         return record.model_copy(update={"segment": brought, "seconds": 0.0})
 
@@ -135,16 +142,17 @@ class Folder:
         self.drop_uncommitted()
         self._write(self.layout.stop_report, report)
 
-    def commit(self, records: Sequence[Record], replaced: Iterable[Record] = ()) -> None:
-        staging = self.layout.staging
-        if not self._fs.can_rename:
-            # What is replaced may be part of the finished result, so it stays until the next is published.
-            self.journal.append(records)
-            return
-        self.stage(part for record in records for part in record.segment.files)
-        self._sync(staging)
+    def commit(self, records: Sequence[Record], replaced: Sequence[Record] = ()) -> None:
+        staging, can_rename = self.layout.staging, self._fs.can_rename
+        if can_rename:
+            self.stage(part for record in records for part in record.segment.files)
+            self._sync(staging)
         self.journal.append(records)
-        self._remove(staging / part.path for record in replaced for part in record.segment.files)
+        # In a store, what is replaced may be part of the finished result, and stays until the next is published.
+        gone = (record for record in replaced if can_rename or record.is_piece)
+        with contextlib.suppress(OSError):  # The commit stands, and the next sweep takes them.
+            self._remove(staging / part.path for record in gone for part in record.segment.files)
+        self.journal.tidy(len(records), len(replaced))
 
     def publish(self, manifest: Manifest, old: Manifest | None) -> None:
         if not self._fs.can_rename:

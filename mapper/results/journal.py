@@ -1,29 +1,22 @@
 """The journal of a job in progress: one checksummed line for each committed segment."""
 
-import bisect
 import contextlib
 import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
 
-from ..errors import CorruptDataError, Failure
+from ..errors import CorruptDataError
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
-from .documents import Base64, Document, Job, Model, check_segment, read_document
-from .segments import Checksum, Segment
+from .documents import Document, Job, Model, check_segment, read_document
+from .records import Coverage, Record
+from .segments import Checksum
 
 _WHOLE, _MORE = ".whole", ".more"
+MAX_DEAD_LINES = 500
+"""Or as many as are in force. Past that, the journal is written anew."""
 _NUMBERED_NAME = re.compile(r"\d{12}\.(whole|more)")
-
-
-class Record(Model):
-    segment: Segment
-    failures: tuple[Failure, ...] = ()
-    schemas: tuple[Base64, ...] = ()
-    """The different schemas of its parts."""
-    seconds: float = 0.0
-    """How long the job had run by then."""
 
 
 class FormerJob(Model):
@@ -44,16 +37,16 @@ def former_jobs(path: AnyPath) -> tuple[FormerJob, ...]:
 
 
 def _line(record: Record) -> bytes:
-    body = json.dumps(record.model_dump(), separators=(",", ":")).encode()
+    fields = record.model_dump()
+    if record.segment.missing:  # So that a release which would take it for whole passes it over.
+        fields["sparse"] = fields.pop("segment")
+    body = json.dumps(fields, separators=(",", ":")).encode()
     return b"%s %s\n" % (str(Checksum(body)).encode(), body)
 
 
 def read(path: AnyPath) -> list[Record]:
     """The records in force, in row order. A damaged line is passed over, and its rows run again."""
-    records: list[Record] = []
-    for record in filter(None, map(_parse, _lines(path))):
-        supersede(records, record)
-    return records
+    return Coverage(filter(None, map(_parse, _lines(path)))).all()
 
 
 def _lines(path: AnyPath) -> Iterator[bytes]:
@@ -69,22 +62,15 @@ def _lines(path: AnyPath) -> Iterator[bytes]:
                 yield from data.splitlines(keepends=True)
 
 
-def supersede(records: list[Record], record: Record) -> list[Record]:
-    """Put a record in its place among records in row order. Returns those it overlaps and so replaces."""
-    first = bisect.bisect_right(records, record.segment.start, key=lambda one: one.segment.stop)
-    last = bisect.bisect_left(records, record.segment.stop, key=lambda one: one.segment.start)
-    replaced, records[first:last] = records[first:last], [record]
-    return replaced
-
-
 def _parse(line: bytes) -> Record | None:
     checksum, _, body = line[:-1].partition(b" ")
     if not line.endswith(b"\n") or str(Checksum(body)).encode() != checksum:
         return None
     try:
-        record = Record.model_validate(json.loads(body))
+        fields = json.loads(body)
+        record = Record.model_validate({"segment": fields.get("sparse"), **fields})
         check_segment(record.segment)
-    except ValueError:
+    except (ValueError, AttributeError):
         return None
     return record
 
@@ -96,6 +82,7 @@ class JournalWriter:
         self._path, self._fs, self._durable = path, fs_of(path), durable
         # A number is never used twice: an upload that seemed to fail may have arrived.
         self._numbers = itertools.count(max((int(one.name[:12]) + 1 for one in self._files()), default=0))
+        self._lines = self._dead_lines = 0
 
     def _files(self) -> list[AnyPath]:
         return [] if self._fs.can_append else _numbered_files(self._path)
@@ -110,6 +97,14 @@ class JournalWriter:
             self._fs.append_lines(self._path, b"".join(map(_line, records)), durable=self._durable)
         else:
             self.replace(records, _MORE)
+
+    def tidy(self, added: int, replaced: int) -> None:
+        """After an append."""
+        self._lines, self._dead_lines = self._lines + added - replaced, self._dead_lines + replaced
+        if self._dead_lines > max(MAX_DEAD_LINES, self._lines):
+            self._dead_lines = 0
+            with contextlib.suppress(OSError):  # What was appended stands.
+                self.replace(read(self._path))
 
     def remove(self) -> None:
         if self._fs.can_append:

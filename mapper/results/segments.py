@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -33,6 +33,18 @@ class Given:
 
     columns: tuple[str, ...]
     digest: str
+
+
+RowRun = tuple[int, int, int]
+"""Input rows from one to before another, and how many output rows they gave."""
+
+
+class Cost(NamedTuple):
+    """Of the one call of a trial's segment."""
+
+    seconds: float
+    setup_seconds: float | None
+    """What came before, if it was a worker's first."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,16 @@ class Segment:
     """Whether some of those are answers only by the word of `reuse="rows"`."""
     linked: int = 0
     """Bytes of its files that another job wrote."""
+
+    missing: int = 0
+    """Rows of its range that it neither answers nor skips. Other segments may. A result has none."""
+    runs: tuple[RowRun, ...] = ()
+    """The rows that it answers, counted from `start`, unless it answers them all."""
+    cost: Cost | None = None
+
+    @property
+    def input_rows(self) -> int:
+        return self.stop - self.start - self.missing
 
     @property
     def files(self) -> tuple[Part, ...]:

@@ -19,7 +19,7 @@ from .documents import (
 from .health import find_damage, report_damage
 from .layout import SHARD_NAME, Layout
 
-State = Literal["finished", "running", "unfinished", "damaged"]
+State = Literal["finished", "running", "unfinished", "damaged", "preview"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def status_of(root: AnyPath) -> JobStatus:
         reason = "its process was killed" + ", or is still running: no lock can tell" * (
             not layout.fs.can_lock
         )
-        if state != "running" and (report := read_document(StopReport, layout.stop_report)):
+        if state != "running" and pending.is_trial:
+            state, reason = "preview", ""
+        elif state != "running" and (report := read_document(StopReport, layout.stop_report)):
             reason, given_up = report.reason, list(set(report.failures) - set(skipped))
     elif finished := manifest_in(layout):
         damage = find_damage(layout, finished.files, layout.manifest)
@@ -71,7 +73,7 @@ def status_of(root: AnyPath) -> JobStatus:
         reason = "; ".join(f"{name} {problem}" for name, problem in damage.items())
     else:
         raise no_job(root)
-    done = max(sum(one.stop - one.start for one in segments) - len(skipped), 0)
+    done = max(sum(one.input_rows for one in segments) - len(skipped), 0)
     failures = tuple(in_row_order([*skipped, *given_up]))
     return JobStatus(
         path=str(root),

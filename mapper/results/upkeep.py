@@ -19,7 +19,7 @@ from .layout import ANNEXES_NAME, ANSWERS_NAME, CONVERTED_NAME, JOB_NAME, RESULT
 from .needs import ENTRY_NAMES, cache_entry_of, needed_by, readers_of
 from .status import status_of
 
-SAFE_TO_REMOVE = ("finished", "damaged", "empty", "converted")
+SAFE_TO_REMOVE = ("finished", "damaged", "empty", "converted", "preview")
 
 Inode = tuple[int, int]
 

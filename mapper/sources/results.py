@@ -29,7 +29,8 @@ def finished_manifest(folder: AnyPath) -> Manifest:
     manifest = manifest_in(Layout(folder))
     if manifest is None:
         raise CorruptDataError(
-            f"{folder} holds an unfinished job. Run the same call again, or `mapper resume`, to finish it."
+            f"{folder} holds an unfinished job. Run the same call again, or `mapper resume`, to finish it. "
+            "load(..., partial=True) gives the rows that it has."
         )
     return manifest
 

@@ -30,12 +30,13 @@ OTHER_NAMES = [
     "Failure",
     "MapperError",
     "Pool",
+    "Retry",
     "concat",
     "load",
     "load_splits",
 ]
 MEMBERS = {
-    "Pool": "close config filter flat_map map reduce resume submit",
+    "Pool": "close config filter flat_map map preview reduce resume submit",
     "Dataset": """
         cast_column column_names failures features filter flat_map history iter map path remove_columns
         rename_columns save schema select select_columns shard shuffle to_arrow to_hf to_pandas to_parquet
@@ -44,8 +45,8 @@ MEMBERS = {
 }
 MAP_DEFAULTS = {
     **dict.fromkeys(["format", "input_columns", "remove_columns", "fn_kwargs", "schema", "seed", "version"]),
-    **dict.fromkeys(["output", "timeout", "desc", "setup", "depends_on"]),
-    **dict.fromkeys(["batched", "with_indices", "with_rank"], False),
+    **dict.fromkeys(["output", "timeout", "desc", "setup", "depends_on", "threads", "rate_limit"]),
+    **dict.fromkeys(["batched", "with_indices", "with_rank", "retry_failed"], False),
     "batch_size": "auto",
     "on_error": "raise",
     "max_errors": 1000,
@@ -96,7 +97,7 @@ def test_the_defaults(monkeypatch, tmp_path):
     assert keyword_defaults(mapper.Pool.map) == MAP_DEFAULTS
     assert keyword_defaults(mapper.load) == dict.fromkeys(
         ["split", "columns", "schema", "file_format", "encoding", "delimiter"]
-    )
+    ) | {"partial": False}
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MAPPER_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -168,14 +169,14 @@ def test_a_file_counts_by_its_size_and_time_of_change(inline, tmp_path):
     assert (results[0], len(set(results))) == (results[1], 3)
 
 
-def test_retries_wait_longer_each_time(inline, monkeypatch):
-    now, called_at = [0.0], []
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(time, "sleep", lambda seconds: now.append(now.pop() + seconds))
+def test_retries_wait_longer_each_time(inline):
+    called_at = []
     with pytest.raises(mapper.MapError):
-        inline.map(lambda row: (called_at.append(now[0]), 1 // 0), numbers(1), retries=3, version="1")
+        inline.map(
+            lambda row: (called_at.append(time.monotonic()), 1 // 0), numbers(1), retries=3, version="1"
+        )
     first, second, third = (later - earlier for earlier, later in itertools.pairwise(called_at))
-    assert 0 < first < second < third
+    assert (first >= 0.1, second >= 0.2, third >= 0.4) == (True, True, True)
 
 
 @pytest.mark.parametrize("make", [pa.table, pd.DataFrame])

@@ -28,6 +28,8 @@ OTHER_VALUES = {
     "retries": 1,
     "timeout": 60.0,
     "concurrency": 3,
+    "threads": 2,
+    "rate_limit": "1000/s",
     "reuse": False,
     "desc": "label",
 }
@@ -53,7 +55,7 @@ def test_a_resume_gets_the_plan_of_the_call(pool):
     def fn(*_):
         raise ValueError
 
-    options = {**OTHER_VALUES, "retries": 0}
+    options = {**OTHER_VALUES, "retries": 0, "threads": None}
     with pytest.raises(mapper.MapError) as caught:
         pool.map(fn, numbers(2), **options)
     path = caught.value.path / "_mapper/job.json"

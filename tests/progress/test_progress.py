@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import time
 
 import pytest
 from helpers import numbers
@@ -49,6 +50,14 @@ def test_a_terminal_gets_a_bar_and_stdout_stays_stdout(scripts):
         False,
         1,
     )
+
+
+def test_calls_in_flight_and_the_time_spent_waiting_are_shown(make_pool, capsys, monkeypatch):
+    monkeypatch.setattr("mapper.progress.displays.MIN_LINE_SECONDS", 0.05)
+    make_pool(progress=True).map(lambda row: time.sleep(0.3), numbers(12), threads=4, rate_limit="10/s")
+    *lines, last = capsys.readouterr().err.splitlines()
+    assert any(re.search(r", [2-4] in flight, waited \d\.\ds", line) for line in lines)
+    assert re.search(r"done in [\d.]+s, waited \d\.\ds$", last)
 
 
 def test_a_failed_job_never_shows_100_percent(make_pool, capsys):

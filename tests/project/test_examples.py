@@ -94,6 +94,20 @@ def test_resize_images(scripts):
     )
 
 
+def test_label_text(scripts, tmp_path, service):
+    service.refusal = lambda x, attempt: (429, {"Retry-After": "0"}) if attempt == 1 and "7 " in x else None
+    options = ["--model", "any", "--rows", 40, "--rate", "12/s", "--interrupt-after", 2]
+    endpoint = {"OPENAI_BASE_URL": service.url, "OPENAI_API_KEY": "none", "NO_PROXY": "*", "no_proxy": "*"}
+    printed = scripts.python(EXAMPLES / "label_text.py", "out", *options, env=endpoint).stdout
+    assert "Preview of Labeller: 10 of 40 rows" in printed
+    assert 10 <= int(re.search(r"Interrupted. Dataset: (\d+) rows", printed)[1]) < 40
+    assert "Finished: 16 of 40" in printed
+    assert all(
+        (row["label"] == "positive") == ("good" in row["text"]) for row in mapper.load(tmp_path / "out")
+    )
+    assert (len(service.paid), set(service.paid.values())) == (40, {1})
+
+
 def test_fix_and_keep(scripts, tmp_path):
     scripts.python(EXAMPLES / "fix_and_keep.py", "out", "--clips", 30)
     rows = list(mapper.concat(mapper.load_splits(tmp_path / "out").values()))

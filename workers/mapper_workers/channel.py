@@ -58,11 +58,18 @@ class Channel:
                 return message
         raise EOFError
 
-    def drain(self) -> list[Any]:
-        """Messages that have arrived whole. Neither waits nor lets a flood of them hold the reader."""
+    @property
+    def has_room(self) -> bool:
+        """Whether a message of one piece can be sent without waiting."""
+        poller = select.poll()
+        poller.register(self.connection.fileno(), select.POLLOUT)
+        return bool(poller.poll(0))
+
+    def drain(self, seconds: float = 0.0) -> list[Any]:
+        """Messages that have arrived whole. Waits only for the first piece, and lets no flood hold the reader."""
         messages = []
-        for _ in range(MAX_PIECES_AT_ONCE):
-            if self.at_end or not self.connection.poll():
+        for number in range(MAX_PIECES_AT_ONCE):
+            if self.at_end or not self.connection.poll(0.0 if number else seconds):
                 break
             messages += self._read_piece()
         return messages

@@ -9,6 +9,7 @@ import mmap
 import os
 import signal
 import sys
+import time
 import traceback
 from typing import NoReturn
 
@@ -18,7 +19,7 @@ from . import linux, relay
 from .channel import Channel
 from .exceptions import PackedError, pack_error
 from .limits import process_bytes
-from .messages import Broke, Done, Ready, Setup
+from .messages import Broke, Done, Note, Ready, Setup
 from .protocol import CELL_BYTES, STOP_WANTED, Context
 from .shipping.shared_state import Copies, Watched
 from .shipping.unpack import pass_on_to_children, unpack
@@ -129,9 +130,19 @@ def _serve(channel: Channel, cell: memoryview) -> None:
     def should_stop() -> bool:
         return memory.is_filling_up() or bool(cell[STOP_WANTED])
 
+    def say(note: object) -> None:
+        channel.send(Note(note))
+
+    def hear(seconds: float) -> list[object]:
+        notes = [one.content for one in channel.drain(seconds)]
+        if channel.at_end:
+            time.sleep(seconds)  # It is about to be killed.
+        return notes
+
     while True:
-        task = channel.receive()
-        context = Context(payload, setup.rank, cell, should_stop, pack, warn)
+        if isinstance(task := channel.receive(), Note):
+            continue  # Too late for the last task.
+        context = Context(payload, setup.rank, cell, should_stop, pack, warn, say, hear)
         reply: Done | Broke
         try:
             result = task.run(context)
@@ -142,7 +153,7 @@ def _serve(channel: Channel, cell: memoryview) -> None:
                     "counting or dropping duplicates. Return what you need as a column, or use reduce."
                 )
             imported = tuple(name for name in spec.preload_once_used if name in sys.modules)
-            reply = Done(result, context.warmup_seconds, memory.has_grown(), imported)
+            reply = Done(result, context.warmup_seconds, context.is_spent or memory.has_grown(), imported)
         except BaseException as error:
             reply = Broke(pack(error))
         flush_output()

@@ -6,13 +6,14 @@ import os
 import signal
 import tempfile
 import time
+from collections import deque
 from typing import NamedTuple
 
 from multiprocess.connection import Pipe
 
 from .channel import Channel
 from .launcher import Template
-from .messages import Launch
+from .messages import Launch, Note
 from .protocol import CELL_BYTES, STOP_WANTED, Call, DeathKind, Task, clear_cell
 from .relay import OutputPipe
 
@@ -44,6 +45,8 @@ class Worker:
         self.verdict: Verdict | None = None
         self.kill_at: float | None = None
         self.last_error_output = ""
+        self.notes: deque[object] = deque()
+        """For its task, which may not have begun, or may be deep in a call."""
 
         self._cell_fd = _anonymous_file()
         os.ftruncate(self._cell_fd, CELL_BYTES)
@@ -74,6 +77,7 @@ class Worker:
     def assign(self, task_id: int, task: Task) -> None:
         self.task_id, self._task = task_id, task
         clear_cell(self.cell)
+        self.notes.clear()
         if self.is_ready:
             self.send_task()
 
@@ -81,6 +85,10 @@ class Worker:
         self.task_started_at, self.has_served = time.monotonic(), True
         self.channel.tell(self._task)
         del self._task
+
+    def send_notes(self) -> None:
+        while self.notes and self.is_ready and self.channel.has_room:
+            self.channel.tell(Note(self.notes.popleft()))
 
     def interrupt(self) -> None:
         self.cell[STOP_WANTED] = 1

@@ -62,10 +62,16 @@ class Ready:
     pass
 
 
+class Note(NamedTuple):
+    """To or from the task in hand."""
+
+    content: Any
+
+
 class Done(NamedTuple):
     result: Any
     warmup_seconds: float
-    has_grown: bool
+    is_spent: bool
     imported: tuple[str, ...]
     """Those of `WorkerSpec.preload_once_used` that the worker has imported."""
 

@@ -10,13 +10,16 @@ DeathKind = Literal["crash", "timeout", "memory", "evicted"]
 
 # The cell is a few integers in shared memory. Each slot has one writer, so it needs no lock that a
 # dead worker could hold, and it can still be read after a segfault.
-POSITION, EXTENT, COUNT, ATTEMPT, ITEMS_WRITTEN, BYTES_WRITTEN, STOP_WANTED = range(7)
-CELL_BYTES = 7 * 8
+POSITION, EXTENT, COUNT, ATTEMPT, IN_FLIGHT, ITEMS_WRITTEN, BYTES_WRITTEN, STOP_WANTED = range(8)
+CELL_BYTES = 8 * 8
 BETWEEN_CALLS = -1
 
 
 class Call(NamedTuple):
-    """One call of the user's code: on `size` items, from `position` to just before `position + extent`."""
+    """One call of the user's code: on `size` items, from `position` to just before `position + extent`.
+
+    Where several are in flight, one that spans them all stands for them.
+    """
 
     position: int
     extent: int
@@ -45,8 +48,14 @@ class Context:
     pack_error: Callable[[BaseException], PackedError]
     warn: Callable[[str], None]
     """The caller hears each text once a job."""
+    say: Callable[[Any], None]
+    """From any thread: send a note to whoever submitted the task."""
+    hear: Callable[[float], list[Any]]
+    """From the task's own thread: the notes that have come for it, waiting at most so long for the first."""
     warmup_seconds: float = 0.0
     """Set by the task: time that went on lazy set-up, which a new worker would spend again."""
+    is_spent: bool = False
+    """Set by the task: it has left threads behind that only the worker's exit can end."""
 
 
 class Task(Protocol):
@@ -79,7 +88,14 @@ class StartFailed(NamedTuple):
     error: PackedError | None = None
 
 
-Event = Finished | Raised | Died | StartFailed
+class Said(NamedTuple):
+    """A note from a task that goes on."""
+
+    task_id: int
+    note: Any
+
+
+Event = Finished | Raised | Died | StartFailed | Said
 
 
 class TaskStatus(NamedTuple):
@@ -87,14 +103,16 @@ class TaskStatus(NamedTuple):
     seconds: float
     items_written: int
     bytes_written: int
+    in_flight: int = 0
+    """Of a task whose calls overlap."""
 
 
 def status_in(cell: memoryview, seconds: float) -> TaskStatus:
-    return TaskStatus(call_in(cell), seconds, cell[ITEMS_WRITTEN], cell[BYTES_WRITTEN])
+    return TaskStatus(call_in(cell), seconds, cell[ITEMS_WRITTEN], cell[BYTES_WRITTEN], cell[IN_FLIGHT])
 
 
 class Executor(Protocol):
-    """Runs the tasks of one job, for one thread. Every submitted task ends in exactly one event."""
+    """Runs the tasks of one job, for one thread. Each ends in exactly one event, after all that it said."""
 
     def reserve(self, *, fresh: bool) -> bool:
         """Claim a worker for the next `submit`, if one is free. `fresh` rules out one that has served."""
@@ -105,6 +123,9 @@ class Executor(Protocol):
 
     def interrupt(self, task_id: int) -> None:
         """Ask a task to return what it has done."""
+
+    def tell(self, task_id: int, note: Any) -> None:
+        """Send a small note to a task. Never waits, and does nothing if the task has ended."""
 
     def statuses(self) -> dict[int, TaskStatus]: ...
 

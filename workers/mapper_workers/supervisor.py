@@ -7,8 +7,8 @@ from multiprocess import connection
 
 from .handle import Verdict, Worker, describe_exit
 from .launcher import Launcher
-from .messages import Broke, Done, Launch, Launched, Ready, Setup, WorkerSpec
-from .protocol import Died, Event, Finished, Raised, StartFailed, Task, TaskStatus, call_in, status_in
+from .messages import Broke, Done, Launch, Launched, Note, Ready, Setup, WorkerSpec
+from .protocol import Died, Event, Finished, Raised, Said, StartFailed, Task, TaskStatus, call_in, status_in
 from .relay import Listener, Printed, Utterance
 from .slots import COSTLY_SETUP_SHARE, Debt, Slots
 from .watchdog import Watchdog
@@ -74,6 +74,11 @@ class LocalExecutor:
             if worker.task_id == task_id:
                 worker.interrupt()
 
+    def tell(self, task_id: int, note: object) -> None:
+        for worker in self._workers:
+            if worker.task_id == task_id:
+                worker.notes.append(note)
+
     def statuses(self) -> dict[int, TaskStatus]:
         now = time.monotonic()
         return {
@@ -98,6 +103,8 @@ class LocalExecutor:
         if self._slots.others_are_waiting(self):
             self._dismiss_idle()
             self._make_room()
+        for worker in self._workers:
+            worker.send_notes()
         owners = {fd: worker for worker in self._workers for fd in worker.open_fds()}
         for worker in dict.fromkeys(owners[fd] for fd in connection.wait(list(owners), seconds)):
             self._listen(worker)
@@ -160,6 +167,8 @@ class LocalExecutor:
             self._listener(message)
         elif worker.task_id is None:
             return
+        elif isinstance(message, Note):
+            self._events.append(Said(worker.task_id, message.content))
         elif isinstance(message, Ready):
             worker.is_ready = True
             worker.setup_seconds = time.monotonic() - worker.launched_at
@@ -176,7 +185,7 @@ class LocalExecutor:
     def _keeps(self, worker: Worker, done: Done) -> bool:
         """A worker exits after its task, which returns its memory, unless a new one would cost too much."""
         worker.setup_seconds += done.warmup_seconds
-        if done.has_grown or worker.is_yielding:
+        if done.is_spent or worker.is_yielding:
             return False
         now = time.monotonic()
         task_seconds = now - worker.task_started_at

@@ -44,15 +44,17 @@ class Order(NamedTuple):
     seconds: float
     """The longest that the agent may take to answer."""
     has_neighbours: bool
-    interrupt: int | None = None
-    submit: tuple[int, SealedTask] | None = None
-    fresh: bool = False
+    task_id: int
+    is_interrupted: bool
+    notes: Sequence[bytes]
+    submit: SealedTask | None
+    fresh: bool
 
 
 class Report(NamedTuple):
     node: str
     utterances: Sequence[Utterance] = ()
-    event: Event | None = None
+    events: Sequence[Event] = ()
     status: TaskStatus | None = None
     memory_bytes: int = 0
     setup_seconds: float = 0.0
@@ -100,16 +102,18 @@ class Agent:
         if order.submit is not None:
             while not executor.reserve(fresh=order.fresh):  # The last worker is still leaving.
                 executor.wait(LISTEN_SECONDS)
-            executor.submit(*order.submit)
-        if order.interrupt is not None:
-            executor.interrupt(order.interrupt)
+            executor.submit(order.task_id, order.submit)
+        for note in order.notes:
+            executor.tell(order.task_id, note)
+        if order.is_interrupted:
+            executor.interrupt(order.task_id)
         events: list[Event] = []
         while not events and time.monotonic() < deadline:
             events = executor.wait(LISTEN_SECONDS)
         return Report(
             self._node,
             self._take_heard(),
-            next(iter(events), None),
+            events,
             next(iter(executor.statuses().values()), None),
             executor.memory_bytes(),
             executor.setup_seconds(),

@@ -12,12 +12,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ..exceptions import keep_error, summarise
-from ..protocol import Died, Event, Finished, StartFailed, Task, TaskStatus
+from ..protocol import Died, Event, Finished, Said, StartFailed, Task, TaskStatus
 from ..relay import Listener
 from ..slots import Debt, Slots
 from .agent import Brief, Order, Report
 from .fleet import Fleet, NodeUnfit, reason_of
-from .sealed import SealedTask
+from .sealed import SealedTask, seal
 
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.1, 1.0
 POLLS_A_SECOND = 1000
@@ -38,6 +38,7 @@ class _Member:
     problem: Exception | None = None
     task_id: int | None = None
     report: Report | None = None
+    notes: list[bytes] = field(default_factory=list)
     is_interrupted: bool = False
     is_yielding: bool = False
     is_ending: bool = False
@@ -65,6 +66,8 @@ class RayExecutor:
         self._calls: dict[Any, _Member] = {}
         self._idle_since: dict[_Member, float] = {}
         self._busy: dict[int, _Member] = {}
+        self._unpolled: list[_Member] = []
+        """Their next call waits for the next `wait`, so that it can take the answers to what they said."""
         self._busy_by_node: Counter[str | None] = Counter()
         self._reserved: tuple[_Member, bool] | None = None
         self._wants_rank = False
@@ -98,19 +101,23 @@ class RayExecutor:
         member.task_id, member.is_interrupted, member.report = task_id, False, None
         self._busy[task_id] = member
         self._busy_by_node[member.node] += 1
-        self._poll(member, (task_id, SealedTask(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))), fresh)
+        member.notes = []
+        self._poll(member, SealedTask(seal(task)), fresh)
 
-    def _poll(
-        self, member: _Member, submit: tuple[int, SealedTask] | None = None, fresh: bool = False
-    ) -> None:
+    def _poll(self, member: _Member, submit: SealedTask | None = None, fresh: bool = False) -> None:
+        assert member.task_id is not None
         seconds = min(max(len(self._busy) / POLLS_A_SECOND, MIN_POLL_SECONDS), MAX_POLL_SECONDS)
-        interrupt = member.task_id if member.is_interrupted else None
-        order = Order(seconds, self._busy_by_node[member.node] > 1, interrupt, submit, fresh)
+        has_neighbours, notes, member.notes = self._busy_by_node[member.node] > 1, member.notes, []
+        order = Order(seconds, has_neighbours, member.task_id, member.is_interrupted, notes, submit, fresh)
         self._calls[member.agent.step.remote(order)] = member
 
     def interrupt(self, task_id: int) -> None:
         if member := self._busy.get(task_id):
             member.is_interrupted = True
+
+    def tell(self, task_id: int, note: object) -> None:
+        if member := self._busy.get(task_id):
+            member.notes.append(seal(note))
 
     def statuses(self) -> dict[int, TaskStatus]:
         return {
@@ -137,6 +144,8 @@ class RayExecutor:
                 self._end(member)
         if are_others_waiting:
             self._make_room(now)
+        while self._unpolled:
+            self._poll(self._unpolled.pop())
         self._listen(0 if self._events else seconds)
         self._note_stall(now)
         events, self._events = self._events, []
@@ -178,16 +187,19 @@ class RayExecutor:
         member.problem = next(iter(report.problems), None)
         for utterance in report.utterances:
             self._listener(utterance)
+        for event in report.events:
+            if isinstance(event, Said):
+                self._events.append(Said(event.task_id, pickle.loads(event.note)))
+            elif isinstance(event, Finished):
+                self._end_task(member, Finished(event.task_id, pickle.loads(event.result)))
+            else:
+                self._end_task(member, event)
         if member.is_ending:
             self._fleet.release(member.agent, report.node)
             self._forget(member)
-        elif member.task_id is not None and report.event is None:
-            self._poll(member)
+        elif member.task_id is not None:
+            self._unpolled.append(member)
         else:
-            if (event := report.event) is not None:
-                if isinstance(event, Finished):
-                    event = Finished(event.task_id, pickle.loads(event.result))
-                self._end_task(member, event)
             self._idle_since[member] = time.monotonic()
             if member.is_yielding:
                 self._end(member)

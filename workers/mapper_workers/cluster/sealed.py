@@ -10,4 +10,11 @@ class SealedTask(NamedTuple):
     data: bytes
 
     def run(self, context: Context) -> bytes:
-        return pickle.dumps(pickle.loads(self.data).run(context), pickle.HIGHEST_PROTOCOL)
+        say, hear = context.say, context.hear
+        context.say = lambda note: say(seal(note))
+        context.hear = lambda seconds: list(map(pickle.loads, hear(seconds)))
+        return seal(pickle.loads(self.data).run(context))
+
+
+def seal(value: object) -> bytes:
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
