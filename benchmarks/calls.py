@@ -1,9 +1,10 @@
-"""Calls to a service on loopback that takes 50 ms: under a rate, beside a bare asyncio loop, and as a preview projects them."""
+"""Calls to a service on loopback that takes 50 ms: under a rate, beside a bare asyncio loop, and as previewed."""
 
 import asyncio
 import contextlib
 import http.client
 import json
+import logging
 import multiprocessing
 import socket
 import tempfile
@@ -145,7 +146,7 @@ def under_a_rate(port, misses):
             begun, shards = most_in_a_second(list(result["started"])), len(list(result.path.glob("*.arrow")))
         arrivals = PlainClient(port).get("arrivals")
         share, arrived = CALLS / seconds / RATE, most_in_a_second(arrivals)
-        print_row(name, f"{seconds:.1f}", f"{share:.3f}", begun, arrived, shards)
+        print_row(name, f"{seconds:.1f}", f"{share:.3f}", *map(str, (begun, arrived, shards)))
         if (
             share < MIN_SHARE_OF_RATE
             or max(begun, arrived) > MAX_SHARE_IN_A_SECOND * RATE
@@ -164,7 +165,7 @@ def beside_a_bare_loop(port, misses):
             cells += [f"{CALLS / seconds:,.0f}", f"{bare / seconds:.2f}"]
             if bare / seconds < MIN_SHARE_OF_BARE:
                 misses.append(f"{option}={concurrency} is behind the bare loop")
-        print_row(concurrency, f"{CALLS / bare:,.0f}", *cells)
+        print_row(str(concurrency), f"{CALLS / bare:,.0f}", *cells)
 
 
 def projections(port, misses):
@@ -192,6 +193,7 @@ def projections(port, misses):
 
 def main():
     misses = []
+    logging.getLogger("asyncio").disabled = True  # A session that a worker keeps is never closed.
     with service() as port:
         for part in (under_a_rate, beside_a_bare_loop, projections):
             part(port, misses)

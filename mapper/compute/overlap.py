@@ -255,7 +255,8 @@ class Overlap:
         cell[ATTEMPT] += 1
         try:
             if self._plan.threads:
-                return await self._within(timeout, self._threads.run(functools.partial(_called, attempt)))
+                call = self._threads.run(functools.partial(_called, attempt))
+                return await (self._within(timeout, call) if timeout else call)
             if timeout:
                 return await self._within(timeout, asyncio.create_task(_awaited(attempt)))
             return await _awaited(attempt)
@@ -266,7 +267,7 @@ class Overlap:
         finally:
             cell[IN_FLIGHT] -= 1
 
-    async def _within(self, timeout: float | None, call: asyncio.Future[Outcome]) -> Outcome:
+    async def _within(self, timeout: float, call: asyncio.Future[Outcome]) -> Outcome:
         """A thread cannot be stopped, and a coroutine may refuse to be. Either keeps a lane until it ends."""
         try:
             await asyncio.wait([call], timeout=timeout)

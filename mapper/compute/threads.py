@@ -38,12 +38,15 @@ class Threads:
                 ending = future.set_result, work()
             except Exception as error:
                 ending = future.set_exception, error
-            future.get_loop().call_soon_threadsafe(self._end, inbox, *ending)
+            future.get_loop().call_soon_threadsafe(self._end, inbox, future, *ending)
             del order, work, future, ending
 
-    def _end(self, inbox: _Inbox, settle: Callable[[Any], None], value: Any) -> None:
+    def _end(
+        self, inbox: _Inbox, future: asyncio.Future[Any], settle: Callable[[Any], None], value: Any
+    ) -> None:
         self._idle.append(inbox)
-        settle(value)
+        if not future.cancelled():
+            settle(value)
 
     def close(self) -> None:
         for inbox in self._all:

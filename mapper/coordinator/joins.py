@@ -16,6 +16,8 @@ from ..results.segments import RowRun, Segment
 from ..values.facts import Facts
 from .ledger import Ledger
 
+SMALL_BYTES = 1 << 20
+"""A segment of less, such as one that fills a gap, goes with the pieces beside it."""
 JOINED_BYTES = 32 << 20
 JOINED_ROWS = 1 << 16
 """The caller of a later job holds one page of keys at a time."""
@@ -29,7 +31,6 @@ MAX_JOINED_EARLY = 64
 class Fences(NamedTuple):
     """What keeps neighbours apart."""
 
-    grid: int
     shard_rows: int | None
     edges: Sequence[int]
 
@@ -63,8 +64,7 @@ def _groups(records: Sequence[Record], fences: Fences) -> Iterator[list[Record]]
         low, high = range_of(cluster)
         own_size = sum(one.segment.size - one.segment.linked for one in cluster)
         own_reads = {name for one in cluster for name in one.segment.reads or ()}
-        # A single call is what a failure leaves between two pieces.
-        is_loose = _are_pieces(cluster) or high - low <= fences.grid
+        is_loose = _are_pieces(cluster) or sum(one.segment.size for one in cluster) < SMALL_BYTES
         if not (
             group
             and is_loose

@@ -56,7 +56,6 @@ class MapPass:
         size, grid = crew.runtime.config.shard_size, self._plan.grid
         edges = file_edges(self._job)
         self.fences = Fences(
-            grid,
             grid if self._plan.is_trial else None if size == "auto" else size + -size % grid,
             () if self._plan.overlaps and len(edges) > FEW_FILE_EDGES else edges,
         )
@@ -125,7 +124,7 @@ class MapPass:
         """The gaps among the pieces of one segment go to one task."""
         plan, source, size = self._plan, self._source, self.crew.runtime.config.shard_size
         cuts = sorted({row for cluster in clusters(self._ledger.records) for row in range_of(cluster)})
-        fences, spans = Fences(plan.grid, plan.grid if plan.is_trial else None, cuts), list[Span]()
+        fences, spans = Fences(plan.grid if plan.is_trial else None, cuts), list[Span]()
         for start, stop in self.gaps():
             for low, high in fences.cut(start, stop):
                 is_same = spans and not fences.are_between(spans[-1].start, low)
