@@ -28,7 +28,7 @@ from .calling import bind, wrong_return
 from .in_order import InOrder
 from .plan import PARTIAL_COLUMN
 from .retrying import Attempt, Outcome, Settling
-from .segment import LoanRefused, OpenSegment, RowFailed, is_rows_fault, numbers_in
+from .segment import OpenSegment, PromiseBroken, RowFailed, is_rows_fault, numbers_in
 from .share import Settled, Unit
 from .strands import Numbers
 from .verdicts import doubt_about
@@ -216,7 +216,7 @@ class BatchRunner:
             counts: Sequence[int] | None = mask
             if mask is None and output.count != len(rows):
                 if self._segment.terms.has_split_batches:
-                    raise LoanRefused
+                    raise PromiseBroken
                 counts = [output.count] + [0] * (len(rows) - 1)
             try:
                 self._segment.add(output, rows, counts)

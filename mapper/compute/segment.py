@@ -44,6 +44,10 @@ class LoanRefused(Exception):
     """The answers of earlier jobs cannot be used after all. The task's rows run again without them."""
 
 
+class PromiseBroken(LoanRefused):
+    """A batch gave another number of rows, so no answer to a single row holds."""
+
+
 class RowFailed(Exception):
     def __init__(self, failure: Failure, cause: BaseException | None = None) -> None:
         self.failure = failure

@@ -39,7 +39,7 @@ class TaskResult(NamedTuple):
     reached: int
     last: Delivery = Delivery()
     seconds: float = 0.0
-    refused_loan: bool = False
+    refusal: LoanRefused | None = None
 
 
 class MapTask(NamedTuple):
@@ -72,8 +72,8 @@ class MapTask(NamedTuple):
             if self.plan.overlaps and self.gaps.spans and not self.loan:
                 return self._run_in_any_order(segment, closer)
             return self._run_in_order(segment, closer)
-        except LoanRefused:
-            return TaskResult(self.start if self.plan.overlaps else segment.start, refused_loan=True)
+        except LoanRefused as refusal:
+            return TaskResult(self.start if self.plan.overlaps else segment.start, refusal=type(refusal)())
         except Conflict as conflict:  # Between rows that were stored apart.
             return TaskResult(segment.start, Delivery(schema_error=SchemaError(str(conflict))))
         finally:

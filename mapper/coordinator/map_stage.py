@@ -11,7 +11,7 @@ from mapper_workers.exceptions import PackedError
 from ..compute.closing import Closed, Delivery
 from ..compute.destination import Destination
 from ..compute.gate import WIND_DOWN_SECONDS, Ask, Hold
-from ..compute.segment import Gaps, Terms
+from ..compute.segment import Gaps, PromiseBroken, Terms
 from ..compute.share import GaveBack
 from ..compute.tasks import MapTask, TaskResult
 from ..errors import SchemaError
@@ -54,6 +54,7 @@ class MapStage(Stage):
         self.scheduler = Scheduler(spans, policy, skipped=len(ledger.failures))
         self.cause: tuple[int, PackedError] | None = None
         """The lowest row that raised, and its exception."""
+        self.is_promise_broken = False
         self._source, self._plan, self._rules = source, policy.plan, policy.plan.rules(source.schema)
         self._ledger, self._destination, self._note_variables = ledger, destination, note_variables
         self._terms, self._matches, self._book = terms, matches, book
@@ -134,7 +135,8 @@ class MapStage(Stage):
         return [RowsFailed(0, note.failures)]
 
     def accept(self, task_id: int, span: Span, result: TaskResult) -> TaskEnded:
-        if result.refused_loan:
+        if result.refusal:
+            self.is_promise_broken |= isinstance(result.refusal, PromiseBroken)
             return TaskEnded(task_id, self._after_refusal(span, result.reached))
         self._receive(last := result.last)
         is_skipped, columns = (
@@ -151,10 +153,6 @@ class MapStage(Stage):
         if self._matches and self._matches.rows_answered(reached, span.stop):
             self._matches.forget(reached, span.stop)
             return reached if self.calls_function and self._has_calls else span.stop
-        # What it refused has been committed already.
-        for record in self._ledger.records:
-            if record.segment.on_promise:
-                self._ledger.drop(record.segment)
         return span.stop
 
     def _receive(self, delivery: Delivery) -> None:

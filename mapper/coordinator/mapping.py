@@ -107,6 +107,9 @@ class MapPass:
                 self._outside_sample(),
             )
             self.crew.run(stage)
+        for segment in self._ledger.segments if stage.is_promise_broken else ():
+            if segment.on_promise:
+                self._ledger.drop(segment)  # The next pass runs its rows.
         return stage
 
     def _outside_sample(self) -> list[Interval]:

@@ -24,9 +24,12 @@ class Offers:
     """No answer from before this holds: a `cache=False` may have replaced it, and left no key to tell."""
     seconds: float = 0.0
     calls: int = 0
+    is_uneven: bool = False
+    """Whether a batch of the function gave another number of rows. Any that did not may have done so by chance."""
 
     def is_worth_a_look(self, rows: int) -> bool:
-        return bool(self.tokens) and self.seconds >= min(rows * LOOKUP_SECONDS, self.calls * CHEAP_SECONDS)
+        is_dear = self.seconds >= min(rows * LOOKUP_SECONDS, self.calls * CHEAP_SECONDS)
+        return bool(self.tokens) and is_dear and not self.is_uneven
 
     def _add(self, book: Book, holds: Callable[[Scope], bool]) -> bool:
         """Returns whether every call of its job is now on offer, or is of no concern to this input."""
@@ -34,7 +37,8 @@ class Offers:
         reached, seconds, calls = 0, 0.0, 0
         for token, page in book.pages():
             if page.is_uneven and not self.is_by_batch:
-                return False  # Its batches that did give a row for each row may have done so by chance.
+                self.is_uneven = True
+                return False
             if section := page.section(self.is_by_batch):
                 for read in {one.scope.read for one in section.patterns if holds(one.scope)}:
                     tokens[read].append(token)

@@ -23,6 +23,7 @@ from random_steps import LOOKUP_FILES, VIEWS, Job, Step
 
 import mapper
 from mapper import cli
+from mapper.compute import any_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*fork.*:DeprecationWarning")
 
@@ -47,6 +48,17 @@ SMALL_LIMITS = {
     "values.batches.RUN_BYTES": 8,
 }
 """With these, some tens of rows take the paths of a large input."""
+MANY_PIECES = {
+    "compute.in_order.SLOW_CALL_SECONDS": 0,
+    "compute.in_order.SMALL_OUTPUT_BYTES_A_SECOND": float("inf"),
+    "compute.share.BLOCK_CALLS": 11,
+    "compute.step.STEP_SECONDS": 0.0004,
+    "compute.step.STEP_SECONDS_A_COLUMN": 0,
+    "coordinator.joins.JOINED_ROWS": 30,
+    "coordinator.joins.WORTH_JOINING_EARLY": 4,
+    "coordinator.mapping.KEEP_SECONDS": 0,
+}
+"""With these, they take those of a long job of slow calls."""
 RANDOM_PART_OF_A_NAME = re.compile(r"\b(?!\d{20}-)[0-9a-f]{8,}")
 
 
@@ -89,6 +101,14 @@ class Script:
         return repr((step.job, self.lookups if step.job.reads_files else None))
 
 
+class Previewing:
+    def __init__(self, pool):
+        self.pool = pool
+
+    def __getattr__(self, method):
+        return lambda *arguments, **options: repr(self.pool.preview(*arguments, 5, method=method, **options))
+
+
 class Fresh(NamedTuple):
     """A step computed from nothing. It has no `result` if it was refused."""
 
@@ -101,7 +121,8 @@ class Fresh(NamedTuple):
 class Trial:
     """One user's cache, and the edits that they make."""
 
-    def __init__(self, seed, folder, workers):
+    def __init__(self, seed, folder, workers, has_slow_calls=False):
+        self.whims = random.Random(seed) if has_slow_calls else None
         self.rng, self.folder, self.workers = random.Random(seed), folder, workers
         self.cache, self.calls = folder / "cache", Calls(folder / "calls.log")
         self.lookup_stem = str(folder / "lookup")
@@ -139,7 +160,14 @@ class Trial:
     def run(self, pool, step, dataset, **options):
         if step.output:
             options |= {"output": self.folder / "outputs" / step.output, "if_changed": "restart"}
-        return step.job.run(pool, step.viewed(dataset), self.calls, self.lookup_stem, **options)
+        arguments = step.viewed(dataset), self.calls, self.lookup_stem
+        if self.whims and not {"seed", "async"} & set(step.job.flags) and self.whims.random() < 0.5:
+            options["threads"] = 3
+        if self.whims and options.get("cache", True) and self.whims.random() < 0.3:
+            step.job.run(Previewing(pool), *arguments, **options)
+        if self.whims and self.whims.random() < 0.2 and options.get("cache", True):
+            options["retry_failed"] = True
+        return step.job.run(pool, *arguments, **options)
 
     def afresh(self, lineage, step, dataset):
         """Computed once for each input and steps so far, which halves the test's time."""
@@ -364,7 +392,7 @@ class Trial:
         if step.output:
             own = [self.folder / "outputs" / step.output]
         else:
-            own = [path for path in self.cache.glob("results/*") if path.name.encode() in pickled]
+            own = [path for path in self.cache.glob("results/*") if f"{path.name}/".encode() in pickled]
             assert len(own) == 1
             own.append(self.cache / "annexes" / own[0].name)
         for path in set(folders) - set(own):
@@ -422,7 +450,26 @@ class Trial:
 def test_an_edited_pipeline_equals_a_fresh_one_and_runs_fewer_rows(seed, workers, tmp_path, monkeypatch):
     for name, value in SMALL_LIMITS.items() if seed % 2 else ():
         monkeypatch.setattr(f"mapper.{name}", value)
-    trial = Trial(seed, tmp_path, workers)
+    edit_at_random(seed, Trial(seed, tmp_path, workers))
+
+
+@pytest.mark.parametrize("seed", [1000, *map(slow, range(1001, 1080))])
+def test_so_it_does_with_previews_and_with_answers_that_come_in_pieces_and_in_any_order(
+    seed, tmp_path, monkeypatch
+):
+    def keep_shuffled(self, answers):
+        rng.shuffle(answers)
+        for start in range(3):
+            keep(self, answers[start::3])
+
+    rng, keep = random.Random(seed), any_order._Keeper.keep
+    monkeypatch.setattr(any_order._Keeper, "keep", keep_shuffled)
+    for name, value in (MANY_PIECES | (SMALL_LIMITS if seed % 4 == 1 else {})).items():
+        monkeypatch.setattr(f"mapper.{name}", value)
+    edit_at_random(seed, Trial(seed, tmp_path, 0, has_slow_calls=True))
+
+
+def edit_at_random(seed, trial):
     try:
         trial.begin()
         for _ in range(EDITS_A_SEED):
