@@ -78,7 +78,8 @@ def _groups(records: Sequence[Record], fences: Fences) -> Iterator[list[Record]]
             yield group
             group, start, size, reads = [], low, 0, set()
         if is_loose:
-            group, stop, size, reads = [*group, *cluster], high, size + own_size, reads | own_reads
+            group += cluster
+            stop, size, reads = high, size + own_size, reads | own_reads
     yield group
 
 

@@ -74,6 +74,10 @@ class MapStage(Stage):
         )
 
     @property
+    def doing(self) -> str:
+        return "stopping" if self.scheduler.is_halted else ""
+
+    @property
     def wind_down_seconds(self) -> float:
         """A call in flight may already have cost money, so it gets as long as others have needed."""
         wanted = 2 * self._longest_call_seconds if self._plan.is_paid else 0.0

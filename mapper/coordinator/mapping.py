@@ -57,7 +57,7 @@ class MapPass:
         edges = file_edges(self._job)
         self.fences = Fences(
             grid if self._plan.is_trial else None if size == "auto" else size + -size % grid,
-            () if self._plan.overlaps and len(edges) > FEW_FILE_EDGES else edges,
+            () if self._plan.is_paid and len(edges) > FEW_FILE_EDGES else edges,
         )
 
     def gaps(self) -> list[Interval]:

@@ -135,6 +135,7 @@ class _Running:
     last_move: tuple[int, float] | None = None
     """The position at which the task was last seen to have moved, and when."""
     seconds_a_row: float = 0.0
+    times_asked: int = 0
 
 
 class Scheduler:
@@ -336,15 +337,19 @@ class Scheduler:
         return not self._gaps and beat.has_spare_worker and len(self._running) < self._concurrency
 
     def _split_share(self, beat: Heartbeat) -> list[Instruction]:
-        left = {
-            task_id: task.span.stop - call.position - call.extent
+        """The largest first, and then each in turn: all that one has left may be in pieces already."""
+        if self.is_halted or not self._is_short_of_work(beat):
+            return []
+        order = [
+            (task.times_asked, -rows_left, task_id)
             for task_id, status in beat.statuses.items()
             if (task := self._running.get(task_id)) and (call := status.call)
-        }
-        largest = max(left, key=left.__getitem__, default=None)
-        if largest is None or left[largest] <= 0 or not self._is_short_of_work(beat) or self.is_halted:
+            if (rows_left := task.span.stop - call.position - call.extent) > 0
+        ]
+        if not order:
             return []
-        return [Tell(largest, Split())]
+        self._running[task_id := min(order)[2]].times_asked += 1
+        return [Tell(task_id, Split())]
 
     def _split_straggler(self, beat: Heartbeat) -> list[Instruction]:
         """With nothing left to hand out, take back the rest of the task that would finish last."""

@@ -90,7 +90,10 @@ class Meter:
                 rate = max(rows - self._rows_at_start, 0) / max(time.monotonic() - self._started_at, 1e-9)
                 if reused and is_whole:
                     self.expect_reuse(reused())
-                last = self._read(rows=rows, size=size, rate=rate, stage="stopped", is_whole=is_whole)
+                traffic = self._reading.traffic._replace(in_flight=None)
+                last = self._read(
+                    rows=rows, size=size, rate=rate, stage="stopped", is_whole=is_whole, traffic=traffic
+                )
                 self.display.close(last._replace(total=rows) if is_whole else last)
 
     def _read(self, **changes: Any) -> Reading:

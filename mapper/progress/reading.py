@@ -44,7 +44,7 @@ class Reading(NamedTuple):
             parts.append(self.stage)
         elif self.rate and self.rows < self.total:
             parts.append(f"{duration_text((self.total - self.rows) / self.rate)} left")
-        if self.traffic.in_flight is not None and not self.stage:
+        if self.traffic.in_flight is not None:
             parts.append(f"{self.traffic.in_flight:,} in flight")
         if self.traffic.seconds_waited >= 0.05:
             parts.append(f"waited {duration_text(self.traffic.seconds_waited)}")

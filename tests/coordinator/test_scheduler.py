@@ -7,15 +7,19 @@ import pytest
 
 from mapper import Failure
 from mapper.compute.plan import Plan
+from mapper.compute.share import Split
 from mapper.coordinator.scheduler import (
     Heartbeat,
     Interrupt,
     Policy,
+    RowsFailed,
     Run,
     Scheduler,
+    Shortened,
     Span,
     SpanLost,
     TaskEnded,
+    Tell,
     WorkerFree,
 )
 from mapper_workers.protocol import Call, Died, TaskStatus
@@ -219,3 +223,28 @@ def test_an_eviction_blames_no_row_and_lowers_the_number_of_workers_for_a_while(
     scheduler.handle(TaskEnded(again.task_id, 2))
     start(scheduler)
     assert scheduler.wants_worker
+
+
+def test_calls_that_overlap_get_even_shares_and_an_idle_worker_asks_each_in_turn_for_half():
+    scheduler = Scheduler([Span(0, 900)], Policy(3, Plan(on_error="defer"), has_shares=True))
+    first, second, third = start(scheduler), start(scheduler), start(scheduler)
+    assert [run.span for run in (first, second, third)] == [Span(0, 300), Span(300, 600), Span(600, 900)]
+    assert scheduler.handle(RowsFailed(0, [Failure(3, "exception", "")])) == []
+    scheduler.handle(TaskEnded(third.task_id, 900))
+    statuses = {
+        run.task_id: TaskStatus(Call(row, 8, 1), 1.0, 0, 0) for run, row in ((first, 200), (second, 310))
+    }
+    asked = [one for _ in range(2) for one in scheduler.handle(Heartbeat(statuses, True))]
+    assert asked == [Tell(second.task_id, Split()), Tell(first.task_id, Split())]
+    scheduler.handle(Shortened(second.task_id, 450))
+    assert (scheduler.span_of(second.task_id), start(scheduler).span) == (Span(300, 450), Span(450, 600))
+
+
+def test_a_death_among_calls_in_flight_halves_those_rows_alone_and_blames_none():
+    scheduler = Scheduler([Span(0, 100)], Policy(1, Plan(), has_shares=True))
+    scheduler.handle(Died(start(scheduler).task_id, "timeout", "", Call(40, 8, 1)))
+    spans = []
+    while scheduler.wants_worker:
+        spans.append((run := start(scheduler)).span)
+        scheduler.handle(TaskEnded(run.task_id, run.span.stop))
+    assert (spans, scheduler.failures) == ([(0, 40), (40, 44), (44, 48), (48, 100)], [])

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from clients import by_urllib
 from helpers import numbers, wait_until
 from s3_server import KEY_ID, SECRET
 
@@ -372,3 +373,27 @@ def test_rows_are_reused_between_a_bucket_and_the_cache(pool, s3, bucket, calls)
     cached = pool.map(fn, stored.select([1, 0]).select_columns("x"))
     pool.map(fn, numbers(1), **where)
     assert (cached[:], sorted(calls.seen())) == ({"x": [4, 5], "y": [-4, -5]}, [0, 1, 2, 3, 4, 5])
+
+
+def test_answers_in_any_order_are_kept_read_and_joined_in_a_bucket(
+    make_pool, s3, bucket, service, monkeypatch
+):
+    monkeypatch.setattr("mapper.coordinator.mapping.KEEP_SECONDS", 0.05)
+    monkeypatch.setattr("mapper.results.journal.MAX_DEAD_LINES", 5)
+    service.seconds = lambda x: 0.02 + x % 3 * 0.03
+    service.refusal = lambda x, attempt: (500, {}) if x % 50 == 7 and attempt == 1 else None
+    options = {
+        "fn_kwargs": {"url": service.url},
+        "threads": 4,
+        "output": f"s3://{bucket}/out",
+        "on_error": "defer",
+    }
+    pool = make_pool(workers=1)
+    pool.preview(by_urllib, numbers(200), rows=5, **options)
+    with pytest.raises(mapper.MapError, match="at row"):
+        pool.map(by_urllib, numbers(200), **options)
+    so_far = mapper.load(options["output"], partial=True)
+    assert main(["status", options["output"], "--watch"]) == 1
+    pool.map(by_urllib, numbers(200), **options)
+    assert plain_rows(s3, bucket)["y"].to_pylist() == [x * x for x in range(200)]
+    assert (so_far["x"], set(service.paid.values())) == ([x for x in range(200) if x % 50 != 7], {1})

@@ -392,7 +392,11 @@ class Trial:
         if step.output:
             own = [self.folder / "outputs" / step.output]
         else:
-            own = [path for path in self.cache.glob("results/*") if f"{path.name}/".encode() in pickled]
+            own = [
+                path
+                for path in self.cache.glob("results/*")
+                if re.search(f"{path.name}(?!-)".encode(), pickled)
+            ]
             assert len(own) == 1
             own.append(self.cache / "annexes" / own[0].name)
         for path in set(folders) - set(own):

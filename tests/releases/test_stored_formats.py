@@ -50,3 +50,15 @@ def test_a_stored_job_is_recognised_and_goes_on(version, state, left, pool, call
     folder = shutil.copytree(version / state, tmp_path / "out")
     result = pool.map(fn, numbers(6), version="1", on_error="skip", output=folder)
     assert (described(result), sorted(calls.seen())) == (described(EXPECTED), left)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_an_unfinished_job_is_read_and_only_a_skipped_row_is_tried_again(version, pool, calls, tmp_path):
+    def fn(row):
+        calls.add(row["x"])
+        return outputs_for(row["x"])
+
+    assert mapper.load(version / "unfinished", partial=True)["x"] == [0, 2, 3]
+    folder = shutil.copytree(version / "finished", tmp_path / "out")
+    result = pool.map(fn, numbers(6), version="1", on_error="skip", retry_failed=True, output=folder)
+    assert (result["nested"], calls.seen()) == ([{"words": ["w"] * x} for x in range(6)], [1])
