@@ -25,9 +25,9 @@ MAX_CELL_CHARS = 40
 
 
 class _Brief(reprlib.Repr):
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
         super().__init__()
-        self.maxstring = self.maxother = MAX_CELL_CHARS
+        self.maxstring = self.maxother = limit
         self.maxlevel = 3
 
     def repr_ndarray(self, array: Any, level: int) -> str:
@@ -104,13 +104,13 @@ class Glance(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
-def value_texts(batches: list[pa.RecordBatch], field: pa.Field) -> list[str]:
-    brief = _Brief()
+def value_texts(batches: list[pa.RecordBatch], field: pa.Field, limit: int = MAX_CELL_CHARS) -> list[str]:
+    brief = _Brief(limit)
     try:
         values = [value for batch in batches for value in decode(batch[field.name], field.type, "python")]
     except (ValueError, OverflowError, pa.ArrowException):  # Python has no value for it.
         return ["?"] * sum(batch.num_rows for batch in batches)
-    return [cell_text(brief.repr(value)) for value in values]
+    return [cell_text(brief.repr(value), limit) for value in values]
 
 
 def cell_text(text: str, limit: int = MAX_CELL_CHARS) -> str:

@@ -20,6 +20,7 @@ class Printout(NamedTuple):
     name: str
     tried: int
     total: int
+    is_time_a_ceiling: bool
     compared: str
     """With what, if anything."""
     headings: Sequence[str]
@@ -44,10 +45,13 @@ class Preview:
 
     def _summary(self) -> list[str]:
         report, failed = self._report, len(self.failures)
+        time = f"about {duration_text(self.seconds)}"
+        if report.is_time_a_ceiling:
+            time = f"{time} at the very most (the calls are too quick to time)"
         lines = [
             f"Preview of {report.name}: {report.tried:,} of {count_text(report.total, 'row')}"
             + f", {failed:,} failed" * bool(failed),
-            f"Full job: about {duration_text(self.seconds)} and {bytes_text(self.bytes)}",
+            f"Full job: {time}, and about {bytes_text(self.bytes)}",
         ]
         return (
             [*lines, f"Changed: {self.changed:,} of {report.compared}"] if self.changed is not None else lines

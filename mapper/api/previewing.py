@@ -16,7 +16,7 @@ from ..fs.interface import AnyPath
 from ..messages import count_text, printable
 from ..plan.kin import book_of
 from ..plan.request import Request
-from ..plan.sampling import projected_seconds
+from ..plan.sampling import are_too_cheap_to_time, projected_seconds
 from ..sources.memory import MemorySource
 from ..sources.restore import input_files, results_in
 from ..sources.source import as_array
@@ -48,12 +48,14 @@ def preview_of(
     inputs = pa.Table.from_batches(source.take(as_array(list(new.by_row))), source.schema)
     comparison = _compared(trial, new, request, output, config.cache_dir)
     calls_left = math.ceil(source.rows / held.job.grid) - len(new.records)
+    costs = [one.segment.cost for one in new.records]
     tried = sum(stop - start for start, stop in trial.sample)
     rows = Dataset(MemorySource(table), plan.result_format, options=request.result_options)
     report = Printout(
         printable(plan.desc or held.job.name),
         tried,
         source.rows,
+        are_too_cheap_to_time(costs) and not plan.rate_limit,
         comparison.description if comparison else "",
         *_table(
             new, comparison, inputs.select(_read_columns(trial, new, inputs, config.cache_dir)), plan.kind
@@ -63,7 +65,7 @@ def preview_of(
         rows,
         trial.failures,
         len(comparison.differences) if comparison else None,
-        projected_seconds([one.segment.cost for one in new.records], calls_left, plan, workers),
+        projected_seconds(costs, calls_left, plan, workers),
         round(_bytes(table, inputs, new, request, output is not None) * source.rows / max(tried, 1)),
         report,
     )
@@ -128,27 +130,27 @@ def _table(
     if kind == "filter":
         names = ["kept"]
     headings = ["row", *inputs.column_names, *(f"{age}{name}" for name in names for age in versions)]
+    width = max(TABLE_CHARS // max(len(headings) - 1, 1) - 2, MIN_CELL_CHARS)
     places = {row: place for place, row in enumerate(new.by_row)}
     lines = [
         [
             str(row),
-            *(_texts(inputs.slice(places[row], 1), name) for name in inputs.column_names),
+            *(_texts(inputs.slice(places[row], 1), name, width) for name in inputs.column_names),
             *(
-                str(len(one.by_row[row]) > 0) if kind == "filter" else _texts(one.by_row[row], name)
+                str(len(one.by_row[row]) > 0) if kind == "filter" else _texts(one.by_row[row], name, width)
                 for name in names
                 for one in versions.values()
             ),
         ]
         for row in list(differences or new.by_row)[:SHOWN_ROWS]
     ]
-    width = max(TABLE_CHARS // max(len(headings) - 1, 1) - 2, MIN_CELL_CHARS)
     return _cut(headings, width), [_cut(line, width) for line in lines]
 
 
-def _texts(rows: pa.Table, name: str) -> str:
+def _texts(rows: pa.Table, name: str, width: int) -> str:
     if name not in rows.column_names or not rows.num_rows:
         return "-"
-    return ", ".join(value_texts(rows[:SHOWN_ROWS].to_batches(), tagged_fields(rows.schema)[name]))
+    return ", ".join(value_texts(rows[:SHOWN_ROWS].to_batches(), tagged_fields(rows.schema)[name], width))
 
 
 def _cut(cells: Sequence[str], width: int) -> list[str]:

@@ -59,8 +59,11 @@ class MapStage(Stage):
         self._ledger, self._destination, self._note_variables = ledger, destination, note_variables
         self._terms, self._matches, self._book = terms, matches, book
         self._pacer, self._joins, self._left_out = pacer, joins, list(left_out)
-        earlier = (row for cluster in clusters(ledger.records) for row in range_of(cluster))
-        self._edges = sorted({*edges, *earlier}) if policy.has_shares else []
+        # A piece may span a single call, such as a preview's. To span more would make the segments ever larger.
+        earlier = map(range_of, clusters(ledger.records) if policy.has_shares else ())
+        self._edges = sorted(
+            {*edges, *(row for rows in earlier if rows[1] - rows[0] > self._plan.grid for row in rows)}
+        )
         self._lanes: dict[int, int] = {}
         """By task."""
         self._longest_call_seconds = 0.0

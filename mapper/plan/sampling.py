@@ -3,8 +3,9 @@
 import math
 import random
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
+from ..compute.in_order import SLOW_CALL_SECONDS
 from ..compute.plan import Plan
 from ..results.records import Interval
 from ..results.segments import Cost
@@ -20,6 +21,12 @@ def sample_of(total_rows: int, grid: int, rows: int) -> list[Interval]:
     count = min(math.ceil(rows / grid), calls)
     chosen = (chance.randrange(one * calls // count, (one + 1) * calls // count) for one in range(count))
     return [(call * grid, min((call + 1) * grid, total_rows)) for call in chosen]
+
+
+def are_too_cheap_to_time(costs: Sequence[Cost | None]) -> bool:
+    """Each row of a sample is read and decoded alone, which then takes most of the time."""
+    seconds = [one.seconds for one in costs if one]
+    return bool(seconds) and median(seconds) < SLOW_CALL_SECONDS / 2
 
 
 def projected_seconds(costs: Sequence[Cost | None], calls_left: int, plan: Plan, workers: int) -> float:

@@ -172,6 +172,13 @@ def test_the_waits_for_a_turn_are_no_part_of_a_call(pool):
     )
 
 
+def test_the_report_says_when_calls_are_too_quick_to_time(inline):
+    assert "too quick to time" in repr(inline.preview(lambda row: None, numbers(500)))
+    assert "too quick to time" not in repr(
+        inline.preview(lambda row: time.sleep(0.002), numbers(500), rows=5)
+    )
+
+
 def test_the_report_keeps_a_users_text_as_text(inline):
     def fn(row):
         assert row["<i>"] != "$x$", "\x1b[31m<script>"
