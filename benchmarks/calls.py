@@ -10,6 +10,7 @@ import socket
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import numpy as np
@@ -104,6 +105,14 @@ def bare_seconds(port, concurrency):
     return time.perf_counter() - started
 
 
+def bare_thread_seconds(port, threads):
+    client, rows = PlainClient(port), iter(range(CALLS))
+    started = time.perf_counter()
+    with ThreadPoolExecutor(threads) as lanes:
+        list(lanes.map(lambda _: [client({"x": x}) for x in rows], range(threads)))
+    return time.perf_counter() - started
+
+
 @contextlib.contextmanager
 def new_pool():
     with (
@@ -156,7 +165,9 @@ def under_a_rate(port, misses):
 
 
 def beside_a_bare_loop(port, misses):
-    print_header("In flight", "Bare loop, calls/s", "`async def`", "Share", "`threads`", "Share")
+    print_header(
+        "In flight", "Bare loop, calls/s", "`async def`", "Share", "`threads`", "Share", "Bare threads"
+    )
     for concurrency in (64, 256):
         bare, cells = bare_seconds(port, concurrency), []
         for client, option in ((AsyncClient, "concurrency"), (PlainClient, "threads")):
@@ -165,7 +176,8 @@ def beside_a_bare_loop(port, misses):
             cells += [f"{CALLS / seconds:,.0f}", f"{bare / seconds:.2f}"]
             if bare / seconds < MIN_SHARE_OF_BARE:
                 misses.append(f"{option}={concurrency} is behind the bare loop")
-        print_row(str(concurrency), f"{CALLS / bare:,.0f}", *cells)
+        on_threads = bare_thread_seconds(port, concurrency)
+        print_row(str(concurrency), f"{CALLS / bare:,.0f}", *cells, f"{CALLS / on_threads:,.0f}")
 
 
 def projections(port, misses):
