@@ -55,22 +55,19 @@ def show(path: AnyPath, as_json: bool) -> bool:
         (job, first_rows), rows = so_far, so_far[0].rows
     else:
         dataset = load(path)
-        first_rows, rows = (
-            dataset.with_format("arrow")[:SHOWN_ROWS],
-            len(dataset),
-        )  # Raises, where a repr would not.
+        first_rows = dataset.with_format("arrow")[:SHOWN_ROWS]  # Raises, where a repr would not.
+        rows = len(dataset)
     shown = load(first_rows)
     if as_json:
         schema = {name: describe_type(field.type) for name, field in tagged_fields(shown.schema).items()}
         found = {"rows": rows, "schema": schema, "first_rows": _plain(list(shown))}
         print(json.dumps(found | ({"partial": True} if so_far else {}), indent=2))
-        return True
-    print(Glance.of(shown._source, "python", rows).text())
-    if so_far:
-        print(
-            f"The job is unfinished: these are from {job.input_rows:,} of {count_text(job.job.input.rows, 'row')}."
-        )
-    return True
+    else:
+        print(Glance.of(shown._source, "python", rows).text())
+        if so_far:
+            total = count_text(job.job.input.rows, "row")
+            print(f"The job is unfinished: these are from {job.input_rows:,} of {total}.")
+    return not so_far  # A script must not take a part for the whole.
 
 
 def _plain(value: Any) -> Any:

@@ -146,7 +146,7 @@ def test_show_and_watch_follow_a_running_job(scripts, tmp_path, capsys):
     job = scripts.start(scripts.write("job.py", JOB), "out")
     while json.loads(watchers[1].stdout.readline())["done"] < 599:
         pass
-    assert (main(["show", str(tmp_path / "out")]), main(["show", str(tmp_path / "out"), "--json"])) == (0, 0)
+    assert (main(["show", str(tmp_path / "out")]), main(["show", str(tmp_path / "out"), "--json"])) == (1, 1)
     text, _, as_json = capsys.readouterr().out.partition("{")
     assert ("599 rows, 2 columns" in text, "0, 2, 4" in text, "from 599 of 600 rows" in text) == (
         True,
