@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -190,7 +191,9 @@ def test_a_lost_node_costs_only_the_shard_that_it_was_running(nodes, make_pool, 
     finally:
         nodes.add_node()
     assert (result["y"], result.failures) == (list(range(30)), [])
-    assert sorted(x for x, *_ in calls.seen()) == sorted([*range(30), row - 2, row - 1, row])
+    # The two rows before it in its shard may have been committed while it waited.
+    repeated = sorted((Counter(x for x, *_ in calls.seen()) - Counter(range(30))).elements())
+    assert repeated in ([row], [row - 1, row], [row - 2, row - 1, row])
 
 
 @pytest.mark.slow
