@@ -7,7 +7,7 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import listing, numbers, wait_until
+from helpers import listing, numbers, slow, wait_until
 
 import mapper
 from mapper.cli import main
@@ -126,7 +126,7 @@ pool.map(fn, {"x": list(range(600))}, threads=6, output=sys.argv[1] or None, ver
 """
 
 
-@pytest.mark.parametrize("output", ["out", ""])
+@pytest.mark.parametrize("output", ["out", slow("")])
 def test_another_process_reads_a_job_while_it_joins_its_pieces_and_publishes(scripts, tmp_path, output):
     job = scripts.start(scripts.write("job.py", JOB), output)
     [journal] = wait_until(lambda: list(tmp_path.glob("**/_mapper/job.json")))

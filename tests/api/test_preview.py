@@ -21,7 +21,7 @@ def inline(make_pool):
     return make_pool(workers=0, durable=False)
 
 
-@pytest.mark.any_backend(slow_on_ray=["None-False", "None-True", "4-True"])
+@pytest.mark.any_backend(slow_on_ray=True)
 @pytest.mark.parametrize("has_output", [False, True])
 @pytest.mark.parametrize("threads", [None, 4])
 def test_the_sample_is_spread_and_the_full_job_reuses_it_even_where_chance_had_a_say(

@@ -35,7 +35,7 @@ def failing(rows):
     return lambda x, attempt: (500, {}) if x in rows else None
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_under_defer_2000_rows_take_2000_calls_and_the_failed_ones_20_more(pool, service):
     bad = range(50, 2000, 100)
     service.refusal, service.seconds = failing(bad), lambda x: x % 7 * 0.003
@@ -131,7 +131,7 @@ def test_under_raise_the_answers_before_and_after_the_failed_row_are_kept(pool, 
     assert set(service.paid.values()) == {1}
 
 
-@pytest.mark.parametrize(("way", "workers"), [("async", 1), ("threads", 2), slow("threads", 0)])
+@pytest.mark.parametrize(("way", "workers"), [slow("async", 1), ("threads", 2), slow("threads", 0)])
 def test_a_slow_row_holds_back_no_other_and_the_rest_can_be_read_meanwhile(
     make_pool, service, tmp_path, way, workers
 ):
@@ -154,8 +154,8 @@ def test_an_idle_worker_takes_the_rows_that_wait_behind_a_slow_one(pool, service
     assert run(pool, service, "threads", 40, threads=2)["y"] == squares(40)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("way", ["plain", "async"])
+@pytest.mark.parametrize("workers", [slow(0), 1])
+@pytest.mark.parametrize("way", [slow("plain"), "async"])
 def test_ctrl_c_during_a_call_that_hangs_loses_none_that_has_returned(scripts, service, way, workers):
     service.seconds = lambda x: 60 if x == 20 and service.requests[x] == 1 else 0
     path = scripts.write("job.py", JOB)
@@ -182,7 +182,7 @@ with mapper.Pool(workers=int(workers), progress=False) as pool:
 """
 
 
-@pytest.mark.parametrize("way", ["plain", "async", slow("threads")])
+@pytest.mark.parametrize("way", [slow("plain"), "async", slow("threads")])
 def test_a_kill_loses_only_the_answers_of_the_last_two_seconds(scripts, service, way):
     service.seconds = lambda x: 0.05
     path, tests = scripts.write("job.py", JOB), {"PYTHONPATH": os.path.dirname(__file__) + "/.."}
@@ -222,7 +222,7 @@ def test_a_crash_among_threads_ends_with_the_row_that_caused_it(pool, die):
     assert (result["y"], [one.row for one in result.failures]) == (squares(100, but={37}), [37])
 
 
-@pytest.mark.parametrize(("threads", "workers"), [(8, 1), (1, 1), slow(2, 0)])
+@pytest.mark.parametrize(("threads", "workers"), [(8, 1), slow(1, 1), slow(2, 0)])
 def test_a_thread_that_hangs_times_out_alone(make_pool, service, threads, workers):
     service.seconds = lambda x: 60 if x == 4 else 0.01
     options = {"threads": threads, "timeout": 0.7, "retries": 1, "on_error": "skip"}
@@ -319,6 +319,7 @@ def test_shard_size_holds_for_calls_that_overlap(make_pool, service):
     assert [len(mapper.load(path)) for path in shards_of(result.path)] == [25, 25, 25, 25, 10]
 
 
+@pytest.mark.slow
 def test_a_long_job_keeps_its_pieces_and_its_journal_few(make_pool, service, tmp_path, monkeypatch):
     monkeypatch.setattr("mapper.coordinator.mapping.KEEP_SECONDS", 0.02)
     monkeypatch.setattr("mapper.results.journal.MAX_DEAD_LINES", 20)

@@ -7,7 +7,7 @@ import time
 
 import psutil
 import pytest
-from helpers import REPOSITORY, slow, wait_until
+from helpers import REPOSITORY, wait_until
 
 JOB = """
 import functools, json, sys, time
@@ -60,7 +60,8 @@ def returns(folder):
     return [(int(x), float(at)) for x, at in map(str.split, lines)]
 
 
-@pytest.mark.parametrize("seed", [1, *map(slow, [0, *range(2, 24)])])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
 def test_only_a_kill_repeats_calls_that_returned_and_only_those_of_its_last_two_seconds(
     scripts, service, seed
 ):

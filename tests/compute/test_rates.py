@@ -85,8 +85,8 @@ def test_the_rate_holds_from_one_split_to_the_next(make_pool, calls):
     assert second - first > 0.7
 
 
-@pytest.mark.any_backend(slow_on_ray=["plain-2", "threads-0"])
-@pytest.mark.parametrize(("way", "workers"), [("plain", 2), ("async", 2), ("threads", 0)])
+@pytest.mark.any_backend(slow_on_ray=True)
+@pytest.mark.parametrize(("way", "workers"), [slow("plain", 2), ("async", 2), ("threads", 0)])
 def test_retry_holds_back_the_whole_job_and_uses_up_no_retries(make_pool, calls, way, workers):
     def fn(row):
         calls.add([row["x"], now := time.monotonic()])
@@ -154,8 +154,8 @@ def test_a_job_that_is_waiting_stops_at_once_and_blames_no_row(pool, calls):
 
 CLIENTS = [
     ("by_urllib", {}),
-    ("by_requests", {"threads": 4}),
-    ("ByHttpx", {"threads": 4}),
+    slow("by_requests", {"threads": 4}),
+    slow("ByHttpx", {"threads": 4}),
     slow("ByAsyncHttpx", {}),
     ("by_aiohttp", {}),
     ("ByOpenai", {}),

@@ -49,7 +49,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "kind", "words"), FAULTS.values(), ids=FAULTS)
-@pytest.mark.any_backend(slow_on_ray=FAULTS.keys() - {"hoard"})
+@pytest.mark.any_backend(slow_on_ray=FAULTS.keys() - {"kill"})
 def test_every_fault_has_its_row_its_kind_and_a_message(make_pool, fault, kind, words):
     def fn(row):
         return fault() if row["x"] == 5 else {"y": row["x"]}
@@ -190,7 +190,7 @@ def test_max_errors_allows_exactly_that_many_also_over_a_resume(make_pool):
 
 @pytest.mark.parametrize("batched", [False, slow(True)])
 @pytest.mark.parametrize(
-    ("fault", "timeout"), [(lambda: 1 // 0, 120), (lambda: time.sleep(60), 1)], ids=["raise", "hang"]
+    ("fault", "timeout"), [(lambda: 1 // 0, 120), slow(lambda: time.sleep(60), 1)], ids=["raise", "hang"]
 )
 @pytest.mark.any_backend(slow_on_ray=True)
 def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault, timeout):

@@ -55,7 +55,7 @@ def impatient(monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_every_format_is_mapped_from_a_bucket_to_a_bucket(pool, s3, bucket, calls):
     kinds = ["arrow", "arrows", "parquet", "jsonl.gz"]
     s3.put(
@@ -375,6 +375,7 @@ def test_rows_are_reused_between_a_bucket_and_the_cache(pool, s3, bucket, calls)
     assert (cached[:], sorted(calls.seen())) == ({"x": [4, 5], "y": [-4, -5]}, [0, 1, 2, 3, 4, 5])
 
 
+@pytest.mark.slow
 def test_answers_in_any_order_are_kept_read_and_joined_in_a_bucket(
     make_pool, s3, bucket, service, monkeypatch
 ):

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from helpers import slow
 
 SCRIPT = """
     import dataclasses, enum, functools, typing
@@ -58,7 +59,7 @@ SCRIPT = """
 LAZY = pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy only from Python 3.14")
 
 
-@pytest.mark.parametrize("row_type", ["dict", pytest.param("Row", marks=LAZY)])
+@pytest.mark.parametrize("row_type", [slow("dict"), pytest.param("Row", marks=LAZY)])
 def test_annotated_code_runs_and_is_the_same_job_wherever_its_lines_are(scripts, row_type):
     source = SCRIPT.replace("ROW", row_type)
     assert scripts.run(source).stdout == "called\n7 int int int int\n"

@@ -449,7 +449,7 @@ class Trial:
 
 @pytest.mark.parametrize(
     ("seed", "workers"),
-    [slow(0, 2), *((seed, 0) for seed in range(1, 4)), *(slow(seed, 0) for seed in range(4, 126))],
+    [slow(0, 2), *((seed, 0) for seed in range(1, 3)), *(slow(seed, 0) for seed in range(3, 126))],
 )
 def test_an_edited_pipeline_equals_a_fresh_one_and_runs_fewer_rows(seed, workers, tmp_path, monkeypatch):
     for name, value in SMALL_LIMITS.items() if seed % 2 else ():

@@ -260,7 +260,7 @@ class Notice(UserWarning):
 
 
 @pytest.mark.parametrize("settings", START_METHODS, ids=str)
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=[str({"start_method": "spawn"})])
 def test_what_workers_print_log_and_warn_reaches_the_caller(make_pool, capsys, caplog, calls, settings):
     def fn(row):
         calls.meet(2)

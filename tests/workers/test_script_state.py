@@ -260,6 +260,7 @@ def test_a_saved_model_whose_weights_alone_are_replaced(scripts):
     assert (called, called_again, first == again != second) == ("called", "called", True)
 
 
+@pytest.mark.slow
 def test_compiled_code_that_takes_the_row(scripts):
     source = """
     import orjson, pyarrow as pa, yaml

@@ -1,6 +1,7 @@
 """The code that runs is the code in the caller's memory at the call."""
 
 import pytest
+from helpers import slow
 
 START = """
     import importlib, pathlib, mapper
@@ -12,7 +13,7 @@ START = """
 """
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize("start_method", ["fork", slow("spawn")])
 def test_an_edit_on_disk_counts_only_once_the_caller_has_loaded_it(scripts, start_method):
     scripts.write("helper.py", "def step(x): return x + 1")
     done = scripts.run(
