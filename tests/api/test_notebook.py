@@ -84,6 +84,7 @@ def test_one_bar_the_workers_prints_and_a_cache_that_survives_rerun_cells(notebo
     assert value(notebook.run(MAP)) == "[10, 20, 30]"
 
 
+@pytest.mark.slow
 def test_a_traceback_shows_the_cells_line_and_an_interrupt_leaves_the_kernel_usable(notebook, calls):
     notebook.run(
         "import mapper, time\npool = mapper.Pool(workers=1)\ndef bad(row):\n    return 1 // row['x']"

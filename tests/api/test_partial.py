@@ -161,6 +161,7 @@ def test_show_and_watch_follow_a_running_job(scripts, tmp_path, capsys):
     assert [one.wait() for one in (job, *watchers)] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_watch_ends_when_the_job_is_killed(scripts):
     job = scripts.start(scripts.write("job.py", JOB), "out")
     watcher = scripts.start("-m", "mapper", "status", "out", "--watch", "--json")

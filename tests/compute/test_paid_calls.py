@@ -119,7 +119,7 @@ def test_the_halves_of_a_paid_batch_are_not_paid_for_again(pool, calls):
     assert (result["x"], calls.seen()) == ([0, 1, 2, 3, 4, 6, 7], [[0, 1, 2, 3], [4], [6, 7]])
 
 
-@pytest.mark.any_backend(slow_on_ray=["plain", "threads"])
+@pytest.mark.any_backend(slow_on_ray=True)
 @pytest.mark.parametrize("way", WAYS)
 def test_under_raise_the_answers_before_and_after_the_failed_row_are_kept(pool, service, way):
     service.refusal, service.seconds = failing({30}), lambda x: 0.15 if x == 30 else 0.005

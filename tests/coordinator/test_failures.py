@@ -95,7 +95,7 @@ def test_a_job_outlives_its_template(pool, tmp_path):
     assert pool.map(fn, numbers(20))["x"] == list(range(20))
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_skip_leaves_rows_out_and_warns_once(pool):
     with pytest.warns(UserWarning, match="1 row failed") as warned:
         result = pool.map(lambda row: {"y": 10 // row["x"]}, {"x": [5, 0, 2]}, on_error="skip")
@@ -208,6 +208,7 @@ def test_retries_give_a_fresh_row_each_time(pool, calls, batched, fault, timeout
     assert pool.map(fn, {"items": [[1]]}, retries=2, **options)["items"] == [[1]]
 
 
+@pytest.mark.slow
 def test_the_timeout_is_for_one_call_not_for_a_shard(make_pool):
     assert len(make_pool(shard_size=30).map(lambda row: time.sleep(0.1), numbers(30), timeout=1.5)) == 30
 
@@ -308,6 +309,7 @@ def test_a_leaking_function_finishes_and_no_row_runs_twice(make_pool, calls, sha
     assert (sorted(calls.seen()), len(set(result["pid"])) > 3) == (list(range(200)), True)
 
 
+@pytest.mark.slow
 def test_memory_of_a_process_that_the_function_starts_counts(make_pool):
     def fn(row):
         import subprocess

@@ -334,7 +334,7 @@ def test_what_decides_nothing_costs_no_call(inline, calls, monkeypatch):
     handler.close()
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_variable_counts_as_a_hash_and_a_key_never(make_pool, calls, monkeypatch):
     def run():
         headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}

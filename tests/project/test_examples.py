@@ -94,6 +94,7 @@ def test_resize_images(scripts):
     )
 
 
+@pytest.mark.slow
 def test_label_text(scripts, tmp_path, service):
     service.refusal = lambda x, attempt: (429, {"Retry-After": "0"}) if attempt == 1 and "7 " in x else None
     options = ["--model", "any", "--rows", 40, "--rate", "12/s", "--interrupt-after", 2]

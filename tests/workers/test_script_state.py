@@ -27,6 +27,7 @@ def compared(scripts, source, **options):
     return [found for found, _ in pairs]
 
 
+@pytest.mark.slow
 def test_a_setting_on_pillow_does_not_stop_a_machine_that_lacks_it(scripts):
     source = """
     import os, mapper
@@ -164,6 +165,7 @@ def test_a_module_imported_inside_the_function_sees_what_the_script_set(scripts)
     assert compared(scripts, source.replace("sys.argv[1]", "2")) == [2, 3, 2, 4, 2]
 
 
+@pytest.mark.slow
 def test_a_module_imported_under_a_computed_name_counts(scripts):
     source = """
     import importlib
@@ -350,6 +352,7 @@ def test_state_that_is_not_carried_points_to_setup(scripts):
     assert compared(scripts, source) == [True, 2, True, "text/mine"]
 
 
+@pytest.mark.slow
 def test_limits_image_plugins_and_warnings_that_are_errors(scripts):
     source = """
     import io
