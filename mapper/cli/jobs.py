@@ -52,7 +52,8 @@ def show(path: AnyPath, as_json: bool) -> bool:
     if layout.job.exists() and (layout.is_locked() or not layout.manifest.exists()):
         so_far = read_unfinished(path, Config(), lambda job: (job, job.first_rows(SHOWN_ROWS)))
     if so_far:
-        (job, first_rows), rows = so_far, so_far[0].rows
+        job, first_rows = so_far
+        rows = job.rows
     else:
         dataset = load(path)
         first_rows = dataset.with_format("arrow")[:SHOWN_ROWS]  # Raises, where a repr would not.
