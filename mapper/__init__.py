@@ -27,9 +27,10 @@ if TYPE_CHECKING:
     from .api.loading import concat, load, load_splits
     from .api.pool import Pool
     from .config import Config
-    from .values.features import ClassLabel, Image, Json
+    from .values.features import Audio, ClassLabel, Image, Json
 
 __all__ = [
+    "Audio",
     "ClassLabel",
     "Config",
     "CorruptDataError",

@@ -74,6 +74,14 @@ class UnreachableError(InputError):
     """A store refused or did not answer, which may pass."""
 
 
+class ChangedFileError(InputError):
+    """A file that a value refers to cannot be had as it was."""
+
+
+class MissingPackageError(InputError, ImportError):
+    """An input needs a package that is not installed."""
+
+
 class OptionError(MapperError, ValueError):
     """A setting or an argument is misspelt or impossible."""
 
@@ -88,6 +96,13 @@ class FunctionError(MapperError, TypeError):
 
 class PoolClosedError(MapperError, RuntimeError):
     """A job was given to a closed pool, or its pool was closed under it."""
+
+
+class NotTheRowsFault(BaseException):
+    """Carries an error that ends a task past the handlers that would blame the row in hand."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 def in_row_order(failures: Iterable[Failure]) -> list[Failure]:

@@ -1,5 +1,9 @@
 """Text for people to read."""
 
+from collections.abc import Sequence
+
+MAX_NAMED = 3
+
 
 def printable(text: str) -> str:
     """One line, with control characters spelt out, so that a user's text cannot steer a terminal."""
@@ -26,3 +30,8 @@ def duration_text(seconds: float) -> str:
 
 def count_text(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[object]) -> str:
+    more = f" and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
+    return ", ".join(printable(str(name)) for name in names[:MAX_NAMED]) + more

@@ -18,7 +18,7 @@ _HOMES = [
     ("mapper.api.loading", "mapper.dataset.loading", "concat load load_splits"),
     ("mapper.api.pool", "mapper.pool", "Pool"),
     ("mapper.config", "mapper.config", "Config"),
-    ("mapper.fs.s3", "mapper.sources.stamps", "_ObjectStamp"),
+    ("mapper.fs.store", "mapper.sources.stamps", "_ObjectStamp"),
     ("mapper.fs.interface", "mapper.sources.stamps", "Stamp"),
     ("mapper.sources.formats.arrow", "mapper.sources.ipc", "ArrowFile ArrowStream"),
     ("mapper.sources.formats.parquet", "mapper.sources.parquet", "ParquetFile"),
@@ -39,12 +39,15 @@ _HOMES = [
 _LATER_HOMES = {
     "mapper.api.splits": "Splits",
     "mapper.sources.formats.parquet": "MicrosecondParquetFile",
+    "mapper.sources.formats.npy": "NpyFile",
+    "mapper.sources.index": "Index",
+    "mapper.sources.memory": "Kept",
     "mapper.sources.shards": "Layer RemoteLayer",
     "mapper.sources.views.added": "Extended",
     "mapper.sources.views.beside": "Beside",
     "mapper.sources.views.columns": "FeatureCast Restored",
     "mapper.sources.views.rows": "Picked",
-    "mapper.values.features": "ClassLabel Image Json new_class_label new_feature",
+    "mapper.values.features": "Audio ClassLabel Image Json new_class_label new_feature",
 }
 _HOMES += [(now, __name__, names) for now, names in _LATER_HOMES.items()]
 _MODULES = {name: now for now, _, names in _HOMES for name in names.split()}

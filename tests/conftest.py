@@ -11,6 +11,7 @@ from helpers import Calls, Scripts, numbers, write_arrow
 from ray_nodes import Nodes
 from s3_server import S3Server
 from service import serving
+from web_server import serving_files
 
 import mapper
 
@@ -174,6 +175,12 @@ def calls(tmp_path):
 @pytest.fixture
 def service():
     with serving() as running:
+        yield running
+
+
+@pytest.fixture
+def site(_loopback_only):
+    with serving_files() as running:
         yield running
 
 

@@ -17,7 +17,7 @@ class Column(Sequence[Any]):
     """Acts as a read-only list: `column[3]`, `column[:10]`, `list(column)`, `column == [1, 2]`."""
 
     def __init__(self, dataset: Any, name: str) -> None:
-        """`dataset` is a `Dataset` that has this column alone."""
+        """`dataset` is a `Dataset` that has this column alone, unless it has a transform."""
         self._dataset = dataset
         self._name = name
 
@@ -42,7 +42,8 @@ class Column(Sequence[Any]):
     __hash__ = None  # type: ignore[assignment]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self._dataset.with_format("numpy")[:][self._name], dtype)
+        dataset = self._dataset if self._dataset._transform else self._dataset.with_format("numpy")
+        return np.asarray(dataset[:][self._name], dtype)
 
     def __repr__(self) -> str:
         shown = [reprlib.repr(value) for value in islice(self, SHOWN_VALUES)]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from ..errors import Failure, OptionError, suggest
-from ..fs.paths import parse_path
+from ..fs.paths import writable_path
 from ..sources.source import Source
 from ..sources.views.columns import Projection, check_columns, declare, has_layers
 from ..sources.views.rows import Selection
@@ -19,20 +19,23 @@ from ..stored import stored
 from ..validation import whole_number
 from ..values.batches import cut
 from ..values.declared import declared_schema
+from ..values.embedding import exported, exported_schema, in_pieces, outside_bytes
 from ..values.features import feature_of
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions, checked_format
 from ..values.metadata import tagged_fields
 from . import exports
 from .column import Column
 from .formatter import Formatter
-from .glance import Glance
 from .indices import checked_index, checked_indices, permutation, split_sizes
 from .methods import JobMethods
+from .sheet import Failures, Sheet
 from .splits import Splits
+from .transform import Transform, TransformFormatter
 
 if TYPE_CHECKING:
     from .history import HistoryStep
 
+ROWS_IN_REPR = 3
 DECODED_ROWS = 1024
 DECODED_BYTES = 1 << 20
 
@@ -50,13 +53,20 @@ class Dataset(JobMethods):
         path: Path | str | None = None,
         failures: Sequence[Failure] = (),
         options: tuple[Any, ...] = NO_OPTIONS,
+        transform: Transform | None = None,
+        open_input: Callable[[], Source] | None = None,
     ) -> None:
         self._source = source
         self._format = format
         self._path = path
         self._failures = tuple(failures)
         self._options = FormatOptions(*options)
-        self._formatter = Formatter(source.schema, format, self._options)
+        self._transform, self._open_input = transform, open_input
+        self._formatter = (
+            TransformFormatter(source.schema, transform)
+            if transform
+            else Formatter(source.schema, format, self._options)
+        )
 
     @property
     def schema(self) -> pa.Schema:
@@ -74,8 +84,13 @@ class Dataset(JobMethods):
         return list(self.schema.names)
 
     @property
+    def num_rows(self) -> int:
+        """The same as `len(dataset)`."""
+        return len(self)
+
+    @property
     def path(self) -> Path | str | None:
-        """The folder or file that the dataset is the whole of, or its `s3://` URI. None for a view.
+        """The folder or file that the dataset is the whole of, or its address in a store. None for a view.
 
         A cached result is written out as plain shards when this is first used.
         """
@@ -94,8 +109,8 @@ class Dataset(JobMethods):
 
     @property
     def failures(self) -> list[Failure]:
-        """The input rows that `on_error="skip"` left out, in row order."""
-        return list(self._failures)
+        """The input rows that `on_error="skip"` left out, in row order. The list shows their inputs."""
+        return Failures(self._failures, self._open_input)
 
     def __len__(self) -> int:
         return self._source.rows
@@ -103,6 +118,8 @@ class Dataset(JobMethods):
     def __getitem__(self, key: int | slice | str | Iterable[int]) -> Any:
         """A row for an index, a dict of columns for a slice or a list of indices, a lazy column for a name."""
         if type(key) is not int:
+            if isinstance(key, str) and self._transform:
+                return Column(self, key)  # The transform may make this column of the others.
             if isinstance(key, str):
                 if key not in self.column_names:
                     raise KeyError(f"there is no column {key!r}. {suggest(key, self.column_names)}")
@@ -118,6 +135,8 @@ class Dataset(JobMethods):
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The rows at these indices. A torch `DataLoader` fetches each batch through this."""
         batches = self._source.take(checked_indices(indices, len(self)))
+        if isinstance(self._formatter, TransformFormatter):
+            return self._formatter.together(batches)
         return list(itertools.chain.from_iterable(map(self._formatter.rows, batches)))
 
     def __iter__(self) -> Iterator[Any]:
@@ -135,21 +154,46 @@ class Dataset(JobMethods):
 
     def _values(self, name: str) -> Iterator[Any]:
         for batch in self._pieces():
-            if self._format in TABLE_FORMATS:
-                yield from self._formatter.table(pa.Table.from_batches([batch]))[name]
+            if self._transform:
+                yield from (row[name] for row in self._formatter.rows(batch))
+            elif self._format in TABLE_FORMATS:
+                for piece in in_pieces(batch, outside_bytes(batch)):
+                    yield from self._formatter.table(pa.Table.from_batches([piece]))[name]
             else:
                 yield from self._formatter.values(name, batch[name])
 
     def with_format(self, format: Format | None) -> Dataset:
         """The same rows as `"python"` (or None), `"numpy"`, `"torch"`, `"arrow"`, `"pandas"` or `"polars"`."""
-        return Dataset(self._source, checked_format(format), failures=self._failures)
+        return Dataset(
+            self._source, checked_format(format), failures=self._failures, open_input=self._open_input
+        )
+
+    def with_transform(self, transform: Transform | None) -> Dataset:
+        """The same rows, passed through `transform` as they are read, in place of any format or earlier transform.
+
+        It takes and returns a dict of columns. Views keep it, exports write the rows without it, and jobs refuse it.
+        """
+        if transform is not None and not callable(transform):
+            raise OptionError(
+                f"with_transform takes a function of a batch, not a {type(transform).__name__}."
+            )
+        return Dataset(
+            self._source, failures=self._failures, transform=transform, open_input=self._open_input
+        )
+
+    def show(self, n: int = 8) -> None:
+        """Draw the first `n` stored rows: with thumbnails, players and label names in a notebook, or else as text."""
+        Sheet.of_first(self._source, self._format, whole_number("n", n, 0)).show()
 
     def _view(self, source: Source) -> Dataset:
-        return Dataset(source, self._format, options=self._options)
+        return Dataset(source, self._format, options=self._options, transform=self._transform)
 
     def _shown_with(self, options: FormatOptions) -> Dataset:
-        is_same = options == self._options
-        return self if is_same else Dataset(self._source, self._format, self._path, self._failures, options)
+        if options == self._options:
+            return self
+        return Dataset(
+            self._source, self._format, self._path, self._failures, options, None, self._open_input
+        )
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """A view of the rows at these indices, in this order. They may repeat."""
@@ -220,44 +264,51 @@ class Dataset(JobMethods):
         return self._view(declare(self._source, declared_schema({name: feature}), ends_features=True))
 
     def to_arrow(self) -> pa.Table:
-        """All the rows as a table. Over Arrow files and results it copies nothing."""
+        """All the rows as a table. Over Arrow files and results it copies nothing. Media get their bytes."""
         return exports.to_arrow(self._source)
 
     def to_pandas(self) -> Any:
         """All the rows as a DataFrame, in memory."""
-        return Formatter(self.schema, checked_format("pandas")).table(self.to_arrow())
+        return Formatter((table := self.to_arrow()).schema, checked_format("pandas")).table(table)
 
     def to_hf(self) -> Any:
         """A Hugging Face dataset with these rows and features, backed by a file in the cache."""
         from .to_huggingface import export
 
-        return export(self._source, self._format, self._options)
+        theirs = export(self._source, self._format, self._options)
+        return theirs.with_transform(self._transform) if self._transform else theirs
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole."""
-        exports.to_parquet(self._source, parse_path(path))
+        exports.to_parquet(self._source, writable_path(path))
 
     def save(self, path: str | os.PathLike[str]) -> Dataset:
         """Write the rows as a result's folder, and open that. Like a job, it resumes if stopped."""
         from .saving import save  # A worker that only reads a dataset need not import the coordinator.
 
-        return Dataset(*save(self._source, self._format, path), options=self._options)
+        return Dataset(
+            *save(self._source, self._format, path), options=self._options, transform=self._transform
+        )
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Stream the rows to Polars, DuckDB or any other reader of Arrow."""
-        batches = self._source.batches(0, len(self))
-        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
+        batches = exported(self._source.batches(0, len(self)), self.schema)
+        return pa.RecordBatchReader.from_batches(exported_schema(self.schema), batches).__arrow_c_stream__(
+            requested_schema
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Without them where they say nothing, so that a function which captures a dataset keeps its identity.
-        options = [tuple(self._options)] * (self._options != NO_OPTIONS)
-        return new_dataset, (self._source, self._format, self._path, self._failures, *options)
+        more = (tuple(self._options), self._transform)[
+            : 2 if self._transform else self._options != NO_OPTIONS
+        ]
+        return new_dataset, (self._source, self._format, self._path, self._failures, *more)
 
     def __repr__(self) -> str:
-        return Glance.of(self._source, self._format).text()
+        return Sheet.of_first(self._source, self._format, ROWS_IN_REPR).by_column()
 
     def _repr_html_(self) -> str:
-        return Glance.of(self._source, self._format).html()
+        return Sheet.of_first(self._source, self._format, ROWS_IN_REPR)._repr_html_()
 
 
 @stored

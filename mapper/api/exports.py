@@ -13,7 +13,7 @@ from ..fs.paths import fs_of, real_name
 from ..sources.source import Source
 from ..values.batches import size_of
 from ..values.buffers import make_batch
-from ..values.embedding import embedded
+from ..values.embedding import exported, exported_schema
 from ..values.features import has_feature
 from ..values.metadata import as_hugging_face, features_of, tagged_fields, with_features
 from ..values.portable import NeedsPlainer, portable_schema, to_portable
@@ -32,7 +32,9 @@ def to_arrow(source: Source) -> pa.Table:
             "(vm.max_map_count). Stream the rows instead, with iter(batch_size) or __arrow_c_stream__, or "
             "call save(path) to gather them into fewer files."
         )
-    return pa.Table.from_batches(source.batches(0, source.rows), source.schema)
+    return pa.Table.from_batches(
+        exported(source.batches(0, source.rows), source.schema), exported_schema(source.schema)
+    )
 
 
 def to_parquet(source: Source, path: AnyPath) -> None:
@@ -45,7 +47,8 @@ def to_parquet(source: Source, path: AnyPath) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         while True:
             try:
-                return _write_parquet(source, path, _with_features(portable_schema(source.schema, plainer)))
+                schema = portable_schema(exported_schema(source.schema), plainer)
+                return _write_parquet(source, path, _with_features(schema))
             except NeedsPlainer as refusal:
                 if refusal.column in plainer:
                     raise
@@ -74,14 +77,13 @@ def _write_parquet(source: Source, path: AnyPath, schema: pa.Schema) -> None:
         pq.ParquetWriter(file, schema) as writer,
     ):
         group, size = [], 0
-        for rows in source.batches(0, source.rows):
+        for rows in exported(source.batches(0, source.rows), source.schema, warn_once):
             batch = make_batch(
                 schema, rows.num_rows, [to_portable(rows[field.name], field) for field in schema]
             )
-            for piece in embedded(batch, warn_once):
-                group.append(piece)
-                if (size := size + size_of(piece)) >= ROW_GROUP_BYTES:
-                    writer.write_table(pa.Table.from_batches(group))
-                    group, size = [], 0
+            group.append(batch)
+            if (size := size + size_of(batch)) >= ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
         if group or not source.rows:
             writer.write_table(pa.Table.from_batches(group, schema))

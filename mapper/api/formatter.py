@@ -9,6 +9,7 @@ from ..sources.source import Source
 from ..values.buffers import numbers_of
 from ..values.copies import thaw
 from ..values.decode import decode, decode_column, needs_thaw
+from ..values.embedding import exported_table
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
 from ..values.metadata import tagged_fields
 
@@ -80,7 +81,7 @@ class Formatter:
     def table(self, table: pa.Table) -> Any:
         table = table.select(list(self._fields)) if self._options.hidden else table
         if self._format == "arrow":
-            return table
+            return exported_table(table)
         if self._format == "pandas":
             from ..values.frames import to_frame
 
@@ -88,7 +89,7 @@ class Formatter:
         if self._format == "polars":
             import polars
 
-            return polars.from_arrow(table)
+            return polars.from_arrow(exported_table(table))
         return {
             name: self._column(name, column) for name, column in zip(self._fields, table.columns, strict=True)
         }

@@ -1,9 +1,10 @@
 """`load`, `load_splits` and `concat`."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,21 @@ from typing import Any
 import pyarrow as pa
 
 from ..config import Config
-from ..errors import InputError, OptionError, suggest
+from ..errors import InputError, OptionError
 from ..fs.errors import reading
 from ..fs.interface import AnyPath
 from ..fs.paths import absolute, for_user, parse_path
 from ..results.documents import Manifest
+from ..results.layout import Layout
 from ..sources import huggingface, listing, patterns
 from ..sources.files import open_files
+from ..sources.index import open_loose, with_media
 from ..sources.logged_tables import copy_of_table, is_read_by_log
-from ..sources.names import usual_split_name
+from ..sources.names import MEDIA_KINDS, OTHER_KINDS
 from ..sources.objects import open_object
 from ..sources.options import FileOptions, LoadSettings
 from ..sources.partitions import is_partition, partition_of
+from ..sources.restore import restore
 from ..sources.results import finished_manifest, is_result, result_source
 from ..sources.source import Source
 from ..sources.views.beside import set_beside
@@ -32,12 +36,14 @@ from ..validation import whole_number
 from ..values.declared import declared_schema
 from ..values.formats import Format, FormatOptions, checked_format
 from .dataset import Dataset
+from .split_strings import SplitPart, parts_of
 from .splits import Splits
 
 
 def load(
     source: Any,
     *,
+    name: str | None = None,
     split: str | None = None,
     columns: str | Sequence[str] | None = None,
     schema: pa.Schema | Mapping[str, Any] | None = None,
@@ -49,25 +55,29 @@ def load(
     """Open a dataset. Inputs are never written to, and no stored code is run.
 
     Args:
-        source: A path, glob, list of paths, folder or `s3://` URI of Arrow, Parquet, CSV, TSV, JSON or JSON
-            Lines files; a result's folder; a Hugging Face dataset or its `save_to_disk` folder; a `pa.Table`,
-            a DataFrame, a list of dicts or a dict of columns; or anything with `__arrow_c_stream__`.
-        split: Which split to open, where `source` has several.
+        source: A path, glob, list of paths, folder or address (`s3://`, `hf://`, `https://` or any of fsspec's) of
+            Arrow, Parquet, CSV, TSV, JSON, text, `.npy`, tar, image or audio files; a result's folder; a Hugging Face
+            dataset or its `save_to_disk` folder; a `pa.Table`, a DataFrame, a list of dicts, a dict of columns or
+            a generator of dicts; or anything with `__arrow_c_stream__`.
+        name: Which config to open, of those in the folder's README.md.
+        split: Which split to open, where `source` has several. It may read "train[:10%]" or "train+test".
         columns: Keep only these.
         schema: Types or features for some or all columns. Values must convert exactly.
-        file_format: "arrow", "parquet", "csv", "tsv", "json" or "jsonl", where names do not say.
-        encoding: That of CSV and JSON files, such as "cp1251".
+        file_format: "arrow", "parquet", "csv", "tsv", "json", "jsonl", "txt", "npy", "tar", "image" or "audio", where
+            names do not say or a folder has several. "files" makes a row of each file.
+        encoding: That of CSV, JSON and text files, such as "cp1251".
         delimiter: That of CSV files. Nothing is then guessed: the first line is the header, and the others are rows.
         partial: Of a job that is running, failed or killed, the rows finished so far. They stay as they are.
     """
     options = FileOptions(declared_schema(schema), file_format, encoding, delimiter)
-    return _Loader(None, columns, options, partial).one(source, split)
+    return _Loader(None, columns, options, partial, name).one(source, split)
 
 
 @reading()
 def load_splits(
     source: Any,
     *,
+    name: str | None = None,
     columns: str | Sequence[str] | None = None,
     schema: pa.Schema | Mapping[str, Any] | None = None,
     file_format: str | None = None,
@@ -75,10 +85,10 @@ def load_splits(
     delimiter: str | None = None,
 ) -> Splits:
     """Open every split of a folder, of files named by split, or of a mapping from names to sources."""
-    loader = _Loader(None, columns, FileOptions(declared_schema(schema), file_format, encoding, delimiter))
-    return Splits(
-        {name: loader.finish(loader.open(one)) for name, one in loader.splits(source, by_names=True).items()}
-    )
+    options = FileOptions(declared_schema(schema), file_format, encoding, delimiter)
+    loader = _Loader(None, columns, options, config_name=name)
+    splits = loader.splits(source, by_names=True)
+    return Splits({split: loader.finish(loader.open(one)) for split, one in splits.items()})
 
 
 def concat(datasets: Iterable[Any], axis: int = 0) -> Dataset:
@@ -91,7 +101,10 @@ def concat(datasets: Iterable[Any], axis: int = 0) -> Dataset:
         raise OptionError("concat takes a list of one or more datasets.")
     formats = {(part._format, part._options) for part in parts}
     format, options = formats.pop() if len(formats) == 1 else ("python", FormatOptions())
-    return Dataset(combine([part._source for part in parts]), format, options=options)
+    if any(part._transform != parts[0]._transform or (axis and part._transform) for part in parts):
+        raise OptionError("the datasets' transforms would be lost. Call with_transform after concat.")
+    source = combine([part._source for part in parts])
+    return Dataset(source, format, options=options, transform=parts[0]._transform)
 
 
 def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format, FormatOptions]]:
@@ -99,6 +112,11 @@ def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Fo
     loader = _Loader(config, None, FileOptions())
     parts = dict(dataset) if is_splits(dataset) else {None: dataset}
     opened = {split: loader.one(one, None) for split, one in parts.items()}
+    if any(one._transform for one in opened.values()):
+        raise InputError(
+            "the dataset has a transform, which a job would not apply. Call with_transform on the result, and pass "
+            "dataset.with_format(None)."
+        )
     return {split: (one._source, one._format, one._options) for split, one in opened.items()}
 
 
@@ -107,15 +125,26 @@ def open_result(
     manifest: Manifest,
     settings: LoadSettings,
     format: Format = "python",
+    job_input: Source | None = None,
     prefers_layers: bool = False,
 ) -> Dataset:
     source = result_source(folder, manifest, settings, prefers_layers=prefers_layers)
-    return Dataset(source, format, for_user(folder), manifest.failures)
+    if not manifest.failures:
+        return Dataset(source, format, for_user(folder))
+    description = manifest.job.input.source
+
+    def open_input() -> Source:
+        return job_input or restore(description, Layout(folder).inputs, settings)
+
+    return Dataset(source, format, for_user(folder), manifest.failures, open_input=open_input)
 
 
 def is_splits(source: Any) -> bool:
     parts = list(source.values()) if isinstance(source, Mapping) else []
-    return bool(parts) and all(isinstance(one, Dataset) or huggingface.is_dataset(one) for one in parts)
+    return bool(parts) and all(
+        isinstance(one, Dataset) or huggingface.is_dataset(one) or huggingface.is_iterable_dataset(one)
+        for one in parts
+    )
 
 
 def _as_paths(source: Any) -> list[Any] | None:
@@ -145,6 +174,7 @@ class _Loader:
     columns: str | Sequence[str] | None
     options: FileOptions
     partial: bool = False
+    config_name: str | None = None
 
     @cached_property
     def _settings(self) -> LoadSettings:
@@ -152,24 +182,24 @@ class _Loader:
 
     @reading()
     def one(self, source: Any, split: str | None) -> Dataset:
-        if split is None and isinstance(source, Mapping) and not is_splits(source):
+        if split is self.config_name is None and isinstance(source, Mapping) and not is_splits(source):
             return self.finish(self.open(source))  # Columns, even if their values are paths.
         splits = self.splits(source, by_names=split is not None)
         if split is None and len(splits) > 1:
             raise InputError(
                 f"the source has the splits {list(splits)}. Choose one with split=, or use load_splits."
             )
-        names = [
-            name for name in splits if split is None or usual_split_name(name) == usual_split_name(split)
-        ]
-        if not names:
-            raise InputError(f"there is no split {split!r}. {suggest(split, splits)}")
-        dataset = self.finish(self.open(splits[split if split in splits else names[0]]))
-        paths = _as_paths(source)
+        parts = [SplitPart(next(iter(splits)))] if split is None else parts_of(split, splits)
+        opened = cache(lambda name: self.open(splits[name]))
+        if parts != [SplitPart(parts[0].name)]:
+            return self.finish(
+                concat(opened(one.name).select(one.rows_of(len(opened(one.name)))) for one in parts)
+            )
+        dataset, paths = self.finish(opened(parts[0].name)), _as_paths(source)
         is_whole = (
             paths
             and len(paths) == len(splits) == 1
-            and self.columns is None
+            and self.columns is self.config_name is None
             and not len(self.options.declared)
         )
         if (
@@ -184,13 +214,15 @@ class _Loader:
 
     def splits(self, source: Any, *, by_names: bool) -> dict[str, Any]:
         """A folder always shows its splits. Files that the user named do so only when asked."""
+        if self.config_name is not None and _as_paths(source) is None:
+            raise OptionError("name= picks a config of a folder's README.md, and this source is no folder.")
         if isinstance(source, Mapping) and (
             is_splits(source) or (source and all(map(_as_paths, source.values())))
         ):
             return {str(name): one for name, one in source.items()}
         if (names := _as_paths(source)) is None:
             return {listing.DEFAULT_SPLIT: source}
-        return dict(listing.listed_splits(names, self.options, by_names=by_names))
+        return dict(listing.listed_splits(names, self.options, by_names=by_names, config=self.config_name))
 
     def open(self, source: Any) -> Dataset:
         if isinstance(source, Dataset):
@@ -211,6 +243,8 @@ class _Loader:
         return next(iter(splits.values()))
 
     def _open_listed(self, listed: listing.Listed) -> Dataset:
+        if listed.loose or listed.is_metadata:
+            return self._declared(Dataset(self._open_loose(listed)))
         parts: list[Dataset] = []
         for is_folder, paths in groupby(self._partitions_opened(listed.paths), patterns.is_folder):
             if is_folder:
@@ -223,6 +257,15 @@ class _Loader:
                 )
         return parts[0] if len(parts) == 1 else concat(parts)
 
+    def _open_loose(self, listed: listing.Listed) -> Source:
+        if listed.loose:
+            return open_loose(listed.loose, self._settings)
+        kind = self.options.file_format if self.options.file_format in MEDIA_KINDS else None
+        options = dataclasses.replace(self.options, file_format=None) if kind else self.options
+        partitions = [partition_of(path, listed.depth) for path in listed.paths]
+        table = open_files(list(map(str, listed.paths)), options, self._settings, partitions)
+        return with_media(table, listed.paths, kind, self._settings)
+
     def _partitions_opened(self, paths: list[AnyPath]) -> Iterator[AnyPath]:
         """Their files are opened together, since all the values of a partition column decide its type."""
         for path in paths:
@@ -233,6 +276,8 @@ class _Loader:
 
     def _open_folder(self, path: AnyPath) -> Dataset:
         folder = absolute(path)
+        if self.options.file_format in OTHER_KINDS:
+            return self._open_listed(self._only_split([folder]))
         if is_result(folder):
             if self.partial and (so_far := self._rows_so_far(folder)) is not None:
                 return self._declared(so_far)

@@ -27,6 +27,7 @@ from ..fs.paths import absolute, parse_path
 from ..messages import count_text, printable
 from ..plan.options import checked_plan, output_folder
 from ..plan.request import Request, requests_for
+from ..sources.source import Source
 from ..validation import whole_number
 from ..warning import warn
 from .dataset import Dataset
@@ -197,9 +198,11 @@ class Pool:
         return requests_for(kind, fn, lambda: inputs_of(dataset, self.config), options, self.config)
 
     def _result(self, request: Request, stop: StopRequest) -> Dataset:
-        return self._opened(run.run(request, self._runtime, stop))._shown_with(request.result_options)
+        return self._opened(run.run(request, self._runtime, stop), request.source)._shown_with(
+            request.result_options
+        )
 
-    def _opened(self, published: run.Published) -> Dataset:
+    def _opened(self, published: run.Published, job_input: Source | None = None) -> Dataset:
         if failures := published.manifest.failures:
             warn(
                 f"{count_text(len(failures), 'row')} failed and {'was' if len(failures) == 1 else 'were'} left out; "
@@ -207,7 +210,7 @@ class Pool:
             )
         # The same source whether or not `path` has been used, for the sake of a function that captures it.
         return open_result(
-            published.root, published.manifest, self.config, published.format, prefers_layers=True
+            published.root, published.manifest, self.config, published.format, job_input, prefers_layers=True
         )
 
     def _run(self, requests: list[Request], stop: StopRequest) -> Any:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ..errors import Failure
 from ..messages import bytes_text, count_text, duration_text, printable
+from .cells import cell_text
 from .dataset import Dataset
-from .glance import cell_text
+from .sheet import aligned, without_formulas
 
 SHOWN_FAILURES = 3
 MAX_FAILURE_CHARS = 100
@@ -65,17 +66,8 @@ class Preview:
         return lines + [f"... and {len(rest):,} more in .failures"] * bool(rest)
 
     def __repr__(self) -> str:
-        from rich.cells import cell_len
-
         table = [self._report.headings, *self._report.lines] if self._report.lines else []
-        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-        lines = (
-            "".join(
-                f"  {cell}{' ' * (width - cell_len(cell))}" for cell, width in zip(line, widths, strict=True)
-            )
-            for line in table
-        )
-        return "\n".join([*self._summary(), *map(str.rstrip, lines), *self._failure_lines()])
+        return "\n".join([*self._summary(), *aligned(table), *self._failure_lines()])
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
@@ -89,5 +81,4 @@ class Preview:
         above, below = (
             "<br>".join(map(html.escape, lines)) for lines in (self._summary(), self._failure_lines())
         )
-        # The classes stop a notebook from reading the text between two dollar signs as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{table}<p>{below}</p></div>'
+        return without_formulas(f"<p>{above}</p>{table}<p>{below}</p>")

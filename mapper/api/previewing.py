@@ -21,8 +21,8 @@ from ..sources.memory import MemorySource
 from ..sources.restore import input_files, results_in
 from ..sources.source import as_array
 from ..values.metadata import tagged_fields
+from .cells import cell_text, cells_of
 from .dataset import Dataset
-from .glance import cell_text, value_texts
 from .preview import Preview, Printout
 from .versions import Outputs, differing_columns, earlier_versions, outputs_of
 
@@ -150,7 +150,8 @@ def _table(
 def _texts(rows: pa.Table, name: str, width: int) -> str:
     if name not in rows.column_names or not rows.num_rows:
         return "-"
-    return ", ".join(value_texts(rows[:SHOWN_ROWS].to_batches(), tagged_fields(rows.schema)[name], width))
+    cells = cells_of(rows[:SHOWN_ROWS].to_batches(), tagged_fields(rows.schema)[name], width)
+    return ", ".join(cell.text for cell in cells)
 
 
 def _cut(cells: Sequence[str], width: int) -> list[str]:

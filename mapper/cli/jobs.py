@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..api.glance import Glance, describe_type
+from ..api.cells import describe_type
 from ..api.loading import load
 from ..api.partial import read_unfinished
 from ..api.pool import Pool
+from ..api.sheet import Sheet
 from ..config import Config
 from ..errors import CorruptDataError
 from ..fs.interface import AnyPath
@@ -64,7 +65,7 @@ def show(path: AnyPath, as_json: bool) -> bool:
         found = {"rows": rows, "schema": schema, "first_rows": _plain(list(shown))}
         print(json.dumps(found | ({"partial": True} if so_far else {}), indent=2))
     else:
-        print(Glance.of(shown._source, "python", rows).text())
+        print(Sheet.of_first(shown._source, "python", SHOWN_ROWS, rows).by_column())
         if so_far:
             total = count_text(job.job.input.rows, "row")
             print(f"The job is unfinished: these are from {job.input_rows:,} of {total}.")

@@ -8,12 +8,12 @@ from concurrent import futures
 
 from mapper_workers.protocol import STOP_WANTED
 
-from ..errors import SchemaError
+from ..errors import NotTheRowsFault, SchemaError
 from .by_batch import BatchRunner
 from .by_row import RowRunner
 from .closing import Closer, Delivery
 from .overlap import MAX_HELD_BYTES, Overlap
-from .segment import NotTheRowsFault, OpenSegment
+from .segment import OpenSegment
 from .share import Answer, Share, Unit
 
 TICK_SECONDS = 0.02

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from ..values.columns import KEEP, OutputColumn, arrow_column, as_column
 from ..values.decode import decode_column
+from ..values.embedding import exported_table
 from ..values.facts import INPUT, TYPED
-from ..values.kinds import contains, has_media, same_type
+from ..values.kinds import contains, opens_files, same_type
 from ..values.tables import UnstorableRow
 from .calling import wrong_return
 from .plan import Plan
@@ -27,7 +28,7 @@ class Batch(ABC):
     def __init__(
         self, table: pa.Table, fields: dict[str, pa.Field], plan: Plan, row_class: type[Row]
     ) -> None:
-        self._table = table
+        self._table = self._as_given = table
         self._fields = fields
         self._removed = plan.removed
         self._shown = [name for name in fields if name not in plan.hidden_columns]
@@ -66,6 +67,16 @@ class Batch(ABC):
             if value is not DELETED
         }
 
+    def _as_arrow(self, plan: Plan) -> pa.Table:
+        """Arrow data cannot read a file on first touch, so it comes with the bytes."""
+        wanted = set(plan.input_columns or self._shown)
+        media = [name for name in self._shown if name in wanted and opens_files(self._fields[name].type)]
+        for name in media:
+            whole = exported_table(self._table.select([name]))
+            index = self._table.schema.get_field_index(name)
+            self._as_given = self._as_given.set_column(index, whole.field(0), whole[0])
+        return self._as_given.select(self._shown) if plan.hidden_columns else self._as_given
+
     def _kept(self, name: str) -> OutputColumn:
         return arrow_column(self._table[name], INPUT, self._fields[name])
 
@@ -73,7 +84,7 @@ class Batch(ABC):
         """Whether this is the input's own column, and not merely an equal one."""
         if not isinstance(data, pa.ChunkedArray) or name not in self._fields:
             return False
-        own = self._table[name]
+        own = self._as_given[name]
         return (
             same_type(data.type, own.type)
             and list(map(_memory, data.chunks)) == list(map(_memory, own.chunks))
@@ -91,7 +102,9 @@ class Batch(ABC):
                     f"the returned table has two columns named {field.name!r}. Use set_column."
                 )
             field = pa.field(field.name, field.type, field.nullable, metadata or None)
-            is_given = self._is_given(field.name, data) and field.equals(self._table.field(field.name), True)
+            is_given = self._is_given(field.name, data) and field.equals(
+                self._as_given.field(field.name), True
+            )
             columns[field.name] = (
                 self._kept(field.name) if is_given else arrow_column(data, TYPED, field.with_name(""))
             )
@@ -144,12 +157,12 @@ def _unread_column(table: pa.Table, field: pa.Field, plan: Plan, seen: Seen) -> 
     def decoded() -> list[Any]:
         return [options.typed(decode_column(table[field.name], field.type, format), format)]
 
-    return UnreadColumn(seen.reading(field.name, decoded), False, format, has_media(field.type))
+    return UnreadColumn(seen.reading(field.name, decoded), False, format, opens_files(field.type))
 
 
 class ArrowBatch(Batch):
     def _open(self, plan: Plan, row_class: type[Row]) -> None:
-        self.argument = table = self._table.select(self._shown) if plan.hidden_columns else self._table
+        self.argument = table = self._as_arrow(plan)
         if self._removed:
             # The mark survives a filter or an added column, but not the column being built anew.
             marked = [
@@ -171,7 +184,7 @@ class FrameBatch(Batch):
         from ..values.frames import TrackedFrame, to_frame
 
         self._given = list(self._shown if plan.input_columns is None else dict.fromkeys(plan.input_columns))
-        frame, self._originals = to_frame(self._table.select(self._given), self._fields)
+        frame, self._originals = to_frame(self._table.select(self._given), self._fields, in_job=True)
         self.argument = TrackedFrame(frame) if self._removed else frame
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -191,7 +204,7 @@ class PolarsBatch(Batch):
     def _open(self, plan: Plan, row_class: type[Row]) -> None:
         import polars
 
-        self._original: Any = polars.from_arrow(self._table.select(self._shown))
+        self._original: Any = polars.from_arrow(self._as_arrow(plan))
         self.argument = self._original.clone()
 
     def _updates(self, returned: Mapping[Any, Any] | None) -> dict[Any, Any]:

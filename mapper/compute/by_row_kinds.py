@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mapper_workers.protocol import POSITION
 
+from ..errors import NotTheRowsFault
 from ..values.batches import take_rows
 from ..values.columns import OutputColumn, PassedColumn, arrow_column, columns_of
 from ..values.facts import INPUT, Facts
@@ -19,7 +20,7 @@ from .by_row import RowRunner, hold
 from .calling import wrong_return
 from .chunks import Chunk
 from .row import Row, new_row
-from .segment import NotTheRowsFault, OpenSegment
+from .segment import OpenSegment
 from .step import HELD_BYTES, Answered, Calls, Step
 from .verdicts import doubt_about, never_answers
 

@@ -8,15 +8,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..errors import NotTheRowsFault
 from ..sources.source import PIECE_BYTES, Source
 from ..values.batches import SMALL_BATCH_BYTES, recut, size_of
 from ..values.decode import decode, is_immutable
 from ..values.formats import FormatOptions
-from ..values.kinds import has_media
+from ..values.kinds import opens_files
 from ..values.width import scale_for
 from .keys import only
 from .row import UnreadColumn
-from .segment import NotTheRowsFault, OpenSegment, numbers_in
+from .segment import OpenSegment, numbers_in
 from .strands import Numbers
 
 CHUNK_ROWS = 8192
@@ -95,7 +96,7 @@ class Chunks:
                     value_at = functools.partial(_fetched, self._source, name, done)
                     decoder = functools.partial(_DecodedOnDemand, value_at, type_, format, options)
                 reading = self._segment.notebook.seen.reading(name, decoder)
-                columns[name] = UnreadColumn(reading, is_immutable(type_, format), format, has_media(type_))
+                columns[name] = UnreadColumn(reading, is_immutable(type_, format), format, opens_files(type_))
         return columns
 
 

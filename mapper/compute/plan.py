@@ -114,7 +114,7 @@ class Plan(Options):
     hidden_columns: tuple[str, ...] = _option((), Role.VALUES)
     plain_columns: tuple[str, ...] = _option((), Role.VALUES)
     stands_alone: bool = _option(False, Role.RUN)
-    """Whether the result must hold the bytes of images that its input has as paths."""
+    """Whether the result must hold the bytes of media that its input has as paths or references."""
     is_layered: bool = _option(False, Role.RUN)
     """Whether it stores only what it makes, as in the cache."""
     holds_generator: bool = _option(False, Role.RUN)

@@ -16,7 +16,7 @@ from mapper_workers.exceptions import format_traceback, summarise
 from mapper_workers.protocol import Call, Context
 from mapper_workers.shipping.disk import SourceChanged
 
-from ..errors import Failure
+from ..errors import ChangedFileError, Failure, NotTheRowsFault
 from ..results.layout import Layout
 from ..results.writer import ShardWriter
 from ..sources.source import Indices, as_array
@@ -31,13 +31,6 @@ from .strands import File, Numbers, Strand, in_files
 
 class CallTimedOut(TimeoutError):
     pass
-
-
-class NotTheRowsFault(BaseException):
-    """Carries an error that ends the task past the handlers that would blame the row in hand."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
 
 
 class LoanRefused(Exception):
@@ -70,7 +63,9 @@ class RowFailed(Exception):
 
 def is_rows_fault(error: BaseException) -> bool:
     """False for what ends the job whichever row is in hand."""
-    return not isinstance(error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault | Stopped)
+    return not isinstance(
+        error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault | ChangedFileError | Stopped
+    )
 
 
 class Terms(NamedTuple):

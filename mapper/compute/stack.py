@@ -11,7 +11,8 @@ from mapper_workers.shipping.origins import OWN_PACKAGES, is_users_module, metad
 from . import compiled_readers
 
 _CALLERS = ("mapper_workers.", "mapper.compute.", "mapper.coordinator.")
-_MEDIA_READERS = ("mapper.values.images", "mapper.values.embedding")
+_MEDIA_READERS = ("mapper.values.images", "mapper.values.media")
+_REFERENCE_READER = "mapper.fs.references"
 _CODE_READERS = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "linecache", "tokenize")
 
 
@@ -22,6 +23,7 @@ class Party(enum.Enum):
     CODE_READER = enum.auto()
     """Imports and tracebacks."""
     MEDIA_READER = enum.auto()
+    REFERENCE_READER = enum.auto()
     CALLER = enum.auto()
     """What calls the function. The rest of the stack is no part of the call."""
     OURS = enum.auto()
@@ -41,6 +43,8 @@ def party_of(module_name: str) -> Party:
         return Party.CODE_READER
     if module_name == compiled_readers.__name__:
         return Party.PYTHON  # It stands between the function and a library.
+    if module_name == _REFERENCE_READER:
+        return Party.REFERENCE_READER
     if top_name in OWN_PACKAGES:
         is_caller = module_name.startswith(_CALLERS)
         return (
@@ -68,6 +72,9 @@ def opener_at(frame: FrameType | None) -> Opener | None:
             break
         if party is Party.MEDIA_READER:
             return Opener(party, party)
+        if party is Party.REFERENCE_READER:
+            # What a store's client opens for itself is no part of the value.
+            return Opener(party, party) if nearest is Party.OURS else None
         if nearest is None and party is not Party.PYTHON:
             nearest = party
         if frame.f_back is None and nearest is None:

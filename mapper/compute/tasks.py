@@ -9,7 +9,7 @@ import numpy as np
 
 from mapper_workers.protocol import BYTES_WRITTEN, ITEMS_WRITTEN, Context
 
-from ..errors import SchemaError
+from ..errors import NotTheRowsFault, SchemaError
 from ..sources.source import Source, as_array
 from ..sources.views.rows import Selection
 from ..values.resolve import Conflict
@@ -21,7 +21,7 @@ from .destination import Destination
 from .in_order import InOrder
 from .loans import Loan
 from .plan import Plan
-from .segment import Gaps, LoanRefused, NotTheRowsFault, OpenSegment, RowFailed, Terms
+from .segment import Gaps, LoanRefused, OpenSegment, RowFailed, Terms
 from .share import Share
 from .strands import Numbers
 

@@ -14,7 +14,7 @@ from typing import Any
 from mapper_workers.protocol import BETWEEN_CALLS, POSITION
 from mapper_workers.shipping.origins import is_users_file
 
-from ..fs.marks import ABSENT, Likeness, Mark, likeness, listing_of, mark_of
+from ..fs.marks import ABSENT, Likeness, Mark, likeness, listing_of, mark_of, pinned_mark_of
 from ..results.reads import Reads
 from .compiled_readers import CompiledReaders
 from .relevance import CODE_SUFFIXES, MODEL_DESCRIPTIONS, is_irrelevant, model_files
@@ -22,6 +22,7 @@ from .stack import Party, opener_at
 
 MAX_KEPT_FILES_A_SITE = 256
 _FOR_THE_USER = (Party.USER, Party.PYTHON)
+_MEDIA_SITES = (Party.MEDIA_READER, Party.REFERENCE_READER)
 _WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 _watchers: list["Watcher"] = []
@@ -132,8 +133,9 @@ class Watcher:
             version: object = path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         except OSError:
             version = path
-        kept = {} if site is Party.MEDIA_READER or self.cell is None else self._kept.setdefault(site, {})
-        if version not in self._files.read and (mark := kept.get(version) or mark_of(path)):
+        kept = {} if site in _MEDIA_SITES or self.cell is None else self._kept.setdefault(site, {})
+        marked = pinned_mark_of if site is Party.REFERENCE_READER else mark_of
+        if version not in self._files.read and (mark := kept.get(version) or marked(path)):
             self._files.read[version] = mark, self._row
             if len(kept) < MAX_KEPT_FILES_A_SITE:
                 kept[version] = mark

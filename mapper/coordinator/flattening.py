@@ -1,6 +1,7 @@
 """Give a layered result plain shards too, for readers that know only Arrow files."""
 
 import dataclasses
+import functools
 
 from ..compute.destination import Destination
 from ..config import Config
@@ -14,6 +15,8 @@ from ..results.health import find_damage, report_damage
 from ..results.layout import Layout
 from ..sources.results import result_source
 from ..values.buffers import make_batch
+from ..values.embedding import embedded
+from ..warning import warn
 
 NOTICE_BYTES = 256 << 20
 
@@ -47,11 +50,12 @@ def _write_shards(manifest: Manifest, folder: Folder) -> None:
         name, problem = next(iter(damage.items()))
         raise CorruptDataError(f"the shard {layout.layers / name} {problem}. Run its job again.")
     layout.staging.mkdir(exist_ok=True)
-    segments, done = [], 0
+    segments, done, warn_once = [], 0, functools.cache(warn)
     for segment in manifest.computed:
         with Destination(layout.root, durable=True).writer(segment.start) as writer:
             for batch in source.batches(done, done := done + segment.rows):
-                writer.add(make_batch(source.schema, batch.num_rows, batch.columns))
+                for piece in embedded(make_batch(source.schema, batch.num_rows, batch.columns), warn_once):
+                    writer.add(piece)
         plain = {"passed": (), "numbers": None, "given": None, "token": "", "linked": 0}
         segments.append(dataclasses.replace(segment, parts=tuple(writer.parts), durable=True, **plain))  # type: ignore[arg-type]
     folder.add_plain_shards(manifest.model_copy(update={"segments": tuple(segments), "requires": ()}))

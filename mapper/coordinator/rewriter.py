@@ -11,6 +11,8 @@ from ..errors import OutputError, SchemaError
 from ..results.answers import Book
 from ..results.records import Record, places_of, range_of
 from ..values.facts import Facts
+from ..values.kinds import has_media
+from ..values.metadata import tagged_fields
 from .crew import Crew
 from .joins import Fences, groups_in
 from .layering import BYTES_A_FILE, are_sparse
@@ -26,9 +28,10 @@ class Rewriter:
         self._rules = self._plan.rules(self._source.schema)
 
     def is_layered(self, schema: pa.Schema) -> bool:
-        return (
-            self._plan.is_layered and len(schema) > 0 and any(one.is_layered for one in self._ledger.segments)
-        )
+        """Media may be references, which the plain shards of `path` must not hold."""
+        may_refer = any(has_media(one.type) for one in tagged_fields(schema).values())
+        has_layers = any(one.is_layered or (may_refer and one.rows) for one in self._ledger.segments)
+        return self._plan.is_layered and len(schema) > 0 and has_layers
 
     def passed(self, records: Sequence[Record] | None = None) -> frozenset[str]:
         """The input's columns that every row has as they were, and that the result need not write."""

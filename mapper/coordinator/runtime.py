@@ -17,6 +17,7 @@ MIN_LIFE_SECONDS = 3.0
 _SLOW_IMPORTS = (
     *("pandas", "pyarrow.compute", "pyarrow.fs", "pyarrow.parquet"),
     *("numpy.ma", "numpy.random", "PIL.Image", "asyncio"),
+    *("PIL.JpegImagePlugin", "PIL.PngImagePlugin", "soundfile", "soxr", "huggingface_hub.file_download"),
 )
 
 

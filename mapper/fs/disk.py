@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from ..errors import InputError
-from .interface import SHARED, UNCOMMITTED_SUFFIX, AnyPath, FileSystem, Location, ReadAt, Stamp
+from .interface import SHARED, UNCOMMITTED_SUFFIX, AnyPath, FileSystem, Location, ReadAt, Stamp, Walked
 
 _SYNC_FILE_RANGE_WRITE = 2
 
@@ -40,6 +40,27 @@ class Disk(FileSystem):
         if not stat.S_ISREG((found := os.stat(path)).st_mode):
             raise InputError(f"{path} is not a regular file. Save its contents to one.")
         return Stamp(os.path.realpath(path), found.st_size, found.st_mtime_ns)
+
+    def version_of(self, path: str) -> str:
+        return f"{(found := os.stat(path)).st_size}:{found.st_mtime_ns}"
+
+    def has_version(self, path: str, version: str) -> bool:
+        return self.version_of(path) == version
+
+    def walk(self, folder: AnyPath, enters: Callable[[str], bool]) -> Walked:
+        found: Walked = {}
+        pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
+        while pending:
+            prefix, above = pending.pop()
+            if (real := os.path.realpath(here := os.path.join(str(folder), prefix))) in above:
+                continue  # A link to a folder that holds it.
+            with os.scandir(here) as entries:
+                for entry in entries:
+                    if entry.is_file() or (entry.is_symlink() and not os.path.exists(entry)):
+                        found[prefix + entry.name] = None
+                    elif entry.is_dir() and enters(entry.name):
+                        pending.append((f"{prefix}{entry.name}/", (*above, real)))
+        return found
 
     def glob(self, folder: AnyPath, pattern: str) -> list[AnyPath]:
         return list(map(Path, glob.glob(os.path.join(glob.escape(str(folder)), pattern), recursive=True)))

@@ -12,12 +12,14 @@ from typing import IO, Any, BinaryIO, TypeVar
 from ..errors import InputError
 from ..stored import stored
 from .errors import StorageError, unreachable
-from .s3_path import S3Path
+from .object_path import ObjectPath
 
-AnyPath = Path | S3Path
+AnyPath = Path | ObjectPath
 Location = str | AnyPath
 ReadAt = Callable[[int, int], bytes]
 """Takes a count, then an offset."""
+Walked = dict[str, str | None]
+"""Files by their paths from a folder, with their versions where the listing has them."""
 PRIVATE, SHARED = 0o600, 0o666
 """Modes before the umask."""
 UNCOMMITTED_SUFFIX = ".tmp"
@@ -34,6 +36,11 @@ class Stamp:
     path: str
     size: int
     mtime_ns: int
+
+    @property
+    def version(self) -> str:
+        """The same as text, for a reference. Every version starts with the size and a colon."""
+        return f"{self.size}:{self.mtime_ns}"
 
     def _is_current(self) -> bool:
         stat = os.stat(self.path)
@@ -59,6 +66,12 @@ class FileSystem(ABC):
     can_append = False
     can_lock = False
     can_map = False
+    can_write = True
+    can_list = True
+    can_peek = True
+    """Whether a look at a file's first bytes costs less than the file."""
+    is_shared = True
+    """Whether other processes see the same files."""
     needs_sync = False
     """If not, a file is durable once it is closed."""
     parallel_requests = 16
@@ -69,6 +82,18 @@ class FileSystem(ABC):
 
     @abstractmethod
     def stamp(self, path: str) -> Stamp: ...
+
+    @abstractmethod
+    def version_of(self, path: str) -> str:
+        """As `walk` would give it."""
+
+    @abstractmethod
+    def has_version(self, path: str, version: str) -> bool:
+        """Takes one from `walk`, `version_of` or a stamp."""
+
+    @abstractmethod
+    def walk(self, folder: AnyPath, enters: Callable[[str], bool]) -> Walked:
+        """The files at any depth, in the folders whose names `enters` accepts."""
 
     @abstractmethod
     def glob(self, folder: AnyPath, pattern: str) -> list[AnyPath]: ...
@@ -98,6 +123,10 @@ class FileSystem(ABC):
     def can_link(self, path: AnyPath, folder: AnyPath) -> bool:
         """Whether `copy` would take no room for this file, or for those of this folder."""
         return False
+
+    def gives_ranges(self, path: Location) -> bool:
+        """If not, each process that opens the file fetches all of it."""
+        return True
 
     def real_name(self, path: Location) -> str:
         """The same for every spelling of one file."""

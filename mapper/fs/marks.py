@@ -17,6 +17,7 @@ from .paths import fs_of, stamp_of
 
 WHOLE_BYTES = 64 << 20
 """A larger file is known by samples."""
+PINNED_WHOLE_BYTES = 1 << 20
 SAMPLE_BYTES = 16 << 10
 MAX_SAMPLES = 64
 READ_BYTES = 1 << 20
@@ -37,6 +38,8 @@ class Mark(NamedTuple):
     inode: int = 0
     digest: str = ""
     """Of samples, it ends in a slash and their number."""
+    is_pinned: bool = False
+    """Whether rows name the file's size and time. Under others, it is another value and not a changed one."""
 
 
 class Likeness(enum.Enum):
@@ -63,6 +66,12 @@ def mark_of(path: str, whole_bytes: int = WHOLE_BYTES) -> Mark | None:
         return Mark(path, ABSENT)
     except (OSError, ValueError):
         return None
+
+
+def pinned_mark_of(path: str) -> Mark | None:
+    """Each shard that reads one member of a tar makes a mark of all of it, which must therefore be cheap."""
+    mark = mark_of(path, PINNED_WHOLE_BYTES)
+    return mark._replace(is_pinned=True) if mark and mark.size != ABSENT else None
 
 
 def marks_of(paths: Sequence[str], budget_bytes: int) -> list[Mark]:

@@ -7,41 +7,56 @@ from pathlib import Path
 from ..errors import MapperError, OptionError
 from .disk import Disk
 from .interface import AnyPath, FileSystem, Location, Stamp
-from .s3 import S3
-from .s3_client import VARIABLES
-from .s3_files import SCHEME
-from .s3_path import S3Path
+from .object_path import ObjectPath, store_of
 
-_DISK, _S3 = Disk(), S3()
+_DISK = Disk()
+_SCHEME = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
 # One slash too, since that is what `Path("s3://bucket")` makes of it.
 _S3_PREFIX = re.compile(r"s3a?://?", re.IGNORECASE)
-_BUCKET = re.compile(r"[\w.-]+")
+_ACCESS_VARIABLES = (
+    *(
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "AWS_ENDPOINT_URL_S3",
+        "AWS_ENDPOINT_URL",
+    ),
+    *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_MAX_ATTEMPTS", "AWS_EC2_METADATA_DISABLED"),
+    *("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "STORAGE_EMULATOR_HOST"),
+)
+"""Those that mean the same on another machine: the others name files, or services of this one."""
+_ACCESS_PREFIXES = ("AZURE_STORAGE_", "FSSPEC_")
 
 
 def fs_of(path: Location) -> FileSystem:
-    return _S3 if str(path).startswith(SCHEME) else _DISK
+    if isinstance(path, Path) or not (found := _SCHEME.match(str(path))):
+        return _DISK
+    return store_of(found[1])  # type: ignore[no-any-return]
 
 
 def parse_path(name: Location | os.PathLike[str], refusal: type[MapperError] = OptionError) -> AnyPath:
     """A refusal never repeats a URL, which may hold a password."""
-    if isinstance(name, S3Path):
+    if isinstance(name, ObjectPath):
         return name
     text = os.fsdecode(name)
-    if prefix := _S3_PREFIX.match(text):
-        bucket, *names = (key := text[prefix.end() :].rstrip("/")).split("/")
-        if not _BUCKET.fullmatch(bucket):
-            raise refusal(
-                "an S3 URI must read s3://bucket/key, with a plain bucket name. "
-                "Credentials, region and endpoint go in the AWS_* variables."
-            )
-        if not {"", ".", ".."}.isdisjoint(names):
-            raise refusal(f"a key in s3://{bucket} has an empty part, '.' or '..'. Write it without.")
-        return S3Path(key)
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+    if prefix := _S3_PREFIX.match(text) or _SCHEME.match(text):
+        store = store_of(prefix[1].lower() if prefix.re is _SCHEME else "s3")
+        return store.parse(text[prefix.end() :], refusal)  # type: ignore[no-any-return]
     if "://" in text:
-        raise refusal(f"{text.partition('://')[0]}:// is a URL that cannot be used. Give a path, or s3://.")
+        raise refusal("a chain of addresses, or a path with '://' in it, cannot be used. Give one address.")
     if not text or "\0" in text:
         raise refusal(f"{text!r} is not the path of a file or folder.")
     return Path(os.path.expanduser(text))
+
+
+def writable_path(name: Location | os.PathLike[str]) -> AnyPath:
+    if isinstance(name, str) and (found := _SCHEME.match(name)) and not store_of(found[1].lower()).can_write:
+        raise OptionError(
+            f"{found[0]} can only be read. Write to a folder or a bucket, and upload from there."
+        )
+    return parse_path(name)
 
 
 def absolute(path: AnyPath) -> AnyPath:
@@ -62,4 +77,5 @@ def for_user(path: AnyPath) -> Path | str:
 
 def access_variables() -> dict[str, str]:
     """What another machine needs of this environment to reach the same stores. It holds secrets."""
-    return {name: os.environ[name] for name in VARIABLES if name in os.environ}
+    names = (name for name in os.environ if name in _ACCESS_VARIABLES or name.startswith(_ACCESS_PREFIXES))
+    return {name: os.environ[name] for name in names}

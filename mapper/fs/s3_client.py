@@ -10,14 +10,9 @@ from typing import Any
 
 from ..errors import OptionError
 from .errors import StorageError
+from .object_path import no_such_object
 
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-VARIABLES = (
-    *_SECRETS,
-    *("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION"),
-    *("AWS_MAX_ATTEMPTS", "AWS_EC2_METADATA_DISABLED"),
-)
-"""Those that mean the same on another machine: the others name files, or services of this one."""
 
 DEFAULT_ATTEMPTS = 10
 """The pauses double from 50 ms, so a request outlasts about 12 s of throttling."""
@@ -79,7 +74,7 @@ def requesting(uri: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, "there is no such object", uri) from None
+        raise no_such_object(uri) from None
     except (OSError, pa.ArrowException) as error:
         reason = str(error).strip().rstrip(".")
         for secret in filter(None, map(os.environ.get, _SECRETS)):

@@ -6,6 +6,7 @@ from ..results.segments import digest_of
 from ..sources.restore import without_locations
 from ..sources.source import Source
 from ..values.batches import size_of
+from ..values.embedding import outside_bytes
 from ..values.features import has_feature
 from ..values.kinds import FLOAT, contains, kind_of, schema_from_bytes
 from ..values.metadata import features_of, tagged_fields
@@ -47,7 +48,8 @@ def _grid(source: Source, plan: Plan) -> int:
         return plan.batch_size
     rows = size = 0
     for batch in source.batches(0, min(source.rows, DEFAULT_BATCH_ROWS)):
-        rows, size = rows + batch.num_rows, size + size_of(batch) - size_of(batch[:0])
+        rows += batch.num_rows
+        size += size_of(batch) - size_of(batch[:0]) + int(outside_bytes(batch).sum())
         if size > MAX_BATCH_BYTES:
             break
     # The first rows see through compression; the whole sees large rows that come later.

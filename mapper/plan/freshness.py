@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..fs.interface import AnyPath
-from ..fs.marks import ABSENT, FOLDER, Likeness, Mark, likeness, listing_of, mark_of
+from ..fs.marks import ABSENT, FOLDER, Likeness, Mark, likeness, listing_of, mark_of, pinned_mark_of
 from ..results import reads
 from ..results.documents import Job
 from ..results.folder import Folder
@@ -112,10 +112,10 @@ class Freshness:
         if (record := None if reference in self._looks else reads.load(reference, layout)) is not None:
             look = self._looks[reference] = _Look({}, [])
             for mark, path in self._moved(record):
-                found = likeness(mark, path)
-                if found is Likeness.SAME or (is_input and not _has_same_stamp(mark, path)):
+                found, is_stamped = likeness(mark, path), is_input or mark.is_pinned
+                if found is Likeness.SAME or (is_stamped and not _has_same_stamp(mark, path)):
                     continue  # Then it is another input, which the job's identity shows.
-                if found is Likeness.SAME_SAMPLES and (is_input or _is_copy(mark, path, record)):
+                if found is Likeness.SAME_SAMPLES and (is_stamped or _is_copy(mark, path, record)):
                     look.doubts.append(path)
                 else:
                     look.changed[os.path.normpath(path)] = mark
@@ -184,6 +184,10 @@ def _is_copy(mark: Mark, path: str, record: Reads) -> bool:
     return record.machine != reads.this_machine() and not is_edited_in_place
 
 
+def _as_it_is(mark: Mark) -> Mark | None:
+    return (listing_of if mark.size == FOLDER else pinned_mark_of if mark.is_pinned else mark_of)(mark.path)
+
+
 def as_if_fresh(records: Sequence[Record], stale: set[Segment], folder: Folder) -> list[Record]:
     """For `if_changed="keep"`: from here on, these rows go with the files and variables as they are now."""
     renewed: dict[str, tuple[str, ...]] = {}
@@ -191,7 +195,7 @@ def as_if_fresh(records: Sequence[Record], stale: set[Segment], folder: Folder) 
     def renew(reference: str) -> tuple[str, ...]:
         if reference not in renewed:
             old = reads.load(reference, folder.layout) or Reads.of([], [], "")
-            marks = (listing_of(one.path) if one.size == FOLDER else mark_of(one.path) for one in old.marks)
+            marks = map(_as_it_is, old.marks)
             new = Reads.of(list(filter(None, marks)), old.written, os.getcwd())
             renewed[reference] = reads.store(new, folder.layout, folder.durable)
         return renewed[reference]

@@ -11,7 +11,7 @@ from .. import validation
 from ..compute.plan import Kind, Options, Plan, Role
 from ..errors import FunctionError, OptionError, suggest
 from ..fs.interface import AnyPath
-from ..fs.paths import absolute, parse_path
+from ..fs.paths import absolute, writable_path
 from ..results.documents import Job, StoredJob
 from ..validation import option_error
 from ..values.declared import declared_schema
@@ -92,7 +92,7 @@ def output_folder(output: Any) -> AnyPath | None:
     if not isinstance(output, str | os.PathLike):
         raise OptionError(f"output={output!r} is not valid: it should be a folder's path or address.")
     try:
-        return absolute(parse_path(output))
+        return absolute(writable_path(output))
     except OptionError as error:
         raise OptionError(f"output is not valid: {error}") from None
 

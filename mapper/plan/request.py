@@ -11,6 +11,7 @@ from ..compute.plan import Kind, Plan
 from ..config import Config
 from ..errors import OptionError
 from ..fs.interface import AnyPath
+from ..fs.paths import fs_of
 from ..results.documents import Job
 from ..results.segments import Given, Segment
 from ..sources.restore import results_in
@@ -87,6 +88,8 @@ def requests_for(
     output = output_folder(arguments.get("output"))
     if plan.timeout is not None and not config.workers and not plan.overlaps:
         raise OptionError("timeout needs a worker process to kill, so it cannot be used with workers=0.")
+    if output and config.workers and not fs_of(output).is_shared:
+        raise OptionError(f"workers cannot write to {output}, which only this process sees. Use workers=0.")
     inputs = open_inputs()
     plans = {split: _fitted(plan, *one, arguments.get("format")) for split, one in inputs.items()}
     check_signature(payload, plan)

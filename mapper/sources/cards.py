@@ -13,11 +13,11 @@ class CardConfig(NamedTuple):
     name: str
     is_default: bool
     patterns: dict[str, list[str]]
-    """By split, from the card's folder."""
+    """By split, from the card's folder. Empty if the layout of `folder` is to say."""
+    folder: str
 
 
 def configs_in(folder: AnyPath) -> list[CardConfig]:
-    """Those that list their files."""
     card = folder / "README.md"
     found = _FRONT_MATTER.match(card.read_bytes().decode("utf-8-sig", "replace")) if card.exists() else None
     if not found or "configs" not in found[1]:
@@ -26,7 +26,7 @@ def configs_in(folder: AnyPath) -> list[CardConfig]:
 
     try:
         listed = yaml.safe_load(found[1]).get("configs") or []
-        return [_config(one, len(listed)) for one in listed if one.get("data_files")]
+        return [_config(one, len(listed)) for one in listed]
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         warn(f"the configs in {card} cannot be read ({error}), so all the folder's data files are taken.")
         return []
@@ -34,16 +34,19 @@ def configs_in(folder: AnyPath) -> list[CardConfig]:
 
 def _config(entry: dict[str, Any], count: int) -> CardConfig:
     patterns: dict[str, list[str]] = {}
-    for one in _as_list(entry["data_files"]):
+    for one in _as_list(entry.get("data_files") or []):
         split, paths = ("train", one) if isinstance(one, str) else (str(one["split"]), one["path"])
         for path in _as_list(paths):
-            if (pattern := "/".join(filter(None, (entry.get("data_dir"), path)))).startswith(
-                "/"
-            ) or ".." in pattern.split("/"):
-                raise ValueError(f"{pattern!r} leads out of the folder")
-            patterns.setdefault(split, []).append(pattern.removeprefix("./"))
+            patterns.setdefault(split, []).append(_inside(entry.get("data_dir"), path))
     name = str(entry.get("config_name", "default"))
-    return CardConfig(name, bool(entry.get("default")) or name == "default" or count == 1, patterns)
+    is_default = bool(entry.get("default")) or name == "default" or count == 1
+    return CardConfig(name, is_default, patterns, _inside(entry.get("data_dir")))
+
+
+def _inside(*parts: str | None) -> str:
+    if (path := "/".join(filter(None, parts))).startswith("/") or ".." in path.split("/"):
+        raise ValueError(f"{path!r} leads out of the folder")
+    return "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
 def _as_list(value: Any) -> list[Any]:

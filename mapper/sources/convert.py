@@ -1,32 +1,25 @@
-"""Convert a text file in two passes.
+"""Convert a text file, or index a tar, into the cache."""
 
-A reader's `drafts` are the rows in whatever types lose nothing so far. Then it knows the `schema`, and can
-`finish` each draft.
-"""
-
-import contextlib
 import json
 import os
-import tempfile
-import time
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from ..fs.interface import Stamp
-from ..fs.marks import Likeness, Mark, likeness, mark_of
+from ..fs.marks import Likeness, Mark, likeness, mark_of, pinned_mark_of
 from ..fs.paths import fs_of
 from ..progress.meter import Meter
 from ..results.converted import NOTES_NAME, converted_path, make_once
 from ..values.kinds import schema_to_bytes
 from ..warning import warn
-from .formats.arrow import write_stream
+from .names import TAR, TXT
 from .options import FileOptions, LoadSettings
+from .streams import write_stream
 
 READER_VERSION = 2
 """Raise this when a reader changes what it makes of a file, so that the cache is not used."""
-QUIET_SECONDS = 0.5
 
 
 def convert(stamp: Stamp, text_format: str, options: FileOptions, settings: LoadSettings) -> Path:
@@ -37,7 +30,9 @@ def convert(stamp: Stamp, text_format: str, options: FileOptions, settings: Load
     first_path, notes_path = converted_path(settings.cache_dir, [1, *key]), path.with_name(NOTES_NAME)
 
     def write(output: BinaryIO) -> None:
-        mark = mark_of(stamp.path, whole_bytes=stamp.size)
+        mark = (
+            pinned_mark_of(stamp.path) if text_format == TAR else mark_of(stamp.path, whole_bytes=stamp.size)
+        )
         warnings = _write_rows(output, stamp, text_format, options, settings.progress)
         output.flush()
         notes = {"warnings": warnings, "mark": mark, "is_as_first": _holds_same_rows(first_path, output)}
@@ -74,42 +69,26 @@ def _write_rows(
     output: BinaryIO, stamp: Stamp, text_format: str, options: FileOptions, shows_progress: bool
 ) -> list[str]:
     """Returns the warnings."""
-    from .formats.csv import CsvReader  # These are slow to import, and many programs read no text.
-    from .formats.json import JsonReader
-    from .text.file import StartOver, TextFile
+    from .drafts import finished  # These are slow to import, and many programs read no text.
 
-    file = TextFile(stamp.path, options.encoding)
-    kind = CsvReader if text_format in ("csv", "tsv") else JsonReader
-    reader = kind(file, text_format, options)
-    meter = Meter(f"reading {Path(stamp.path).name}", shows_progress)
-    shows_at, rows, size = time.monotonic() + QUIET_SECONDS, 0, 0
-
-    def draft() -> list[int]:
-        """Each draft is a stream of its own, since their schemas differ. Returns their sizes."""
-        nonlocal rows, size
-        sizes, rows, size = [], 0, scratch.seek(0)
-        for batch in reader.drafts():
-            write_stream(scratch, batch.schema, [batch])
-            sizes.append(scratch.tell() - size)
-            rows, size = rows + batch.num_rows, scratch.tell()
-            total = rows * stamp.size // (file.bytes_read or stamp.size or 1)  # A guess.
-            if meter.is_started and meter.is_due():
-                meter.update(rows, size, 0, total=total)
-            elif not meter.is_started and time.monotonic() >= shows_at:
-                meter.start(rows, total, size)
-        return sizes
-
-    with (
-        tempfile.TemporaryFile(dir=os.path.dirname(output.name)) as scratch,
-        meter.closing(lambda: (rows, size)),
-    ):
-        sizes = None
-        while sizes is None:
-            with contextlib.suppress(StartOver):
-                sizes = draft()
-        schema = reader.schema()
-        scratch.seek(0)
-        drafts = (batch for size in sizes for batch in pa.ipc.open_stream(scratch.read(size)))
-        write_stream(output, schema, (batch for one in drafts for batch in reader.finish(one, schema)))
+    folder, meter = os.path.dirname(output.name), Meter(f"reading {Path(stamp.path).name}", shows_progress)
+    reader, file = _reader_for(stamp, text_format, options, folder)
+    with finished(reader, folder, meter, lambda: file.bytes_read / (stamp.size or 1)) as (schema, batches):
+        write_stream(output, schema, batches)
         stamp.check()
     return list(dict.fromkeys(file.warnings))
+
+
+def _reader_for(stamp: Stamp, text_format: str, options: FileOptions, scratch_folder: str) -> tuple[Any, Any]:
+    """A `Drafter`, and what holds its `bytes_read` and its `warnings`."""
+    if text_format == TAR:
+        from .formats.tar import TarReader
+
+        return (tar := TarReader(stamp, options, scratch_folder)), tar
+    from .formats.csv import CsvReader
+    from .formats.json import JsonReader
+    from .formats.txt import LineReader
+    from .text.file import TextFile
+
+    kind = CsvReader if text_format in ("csv", "tsv") else LineReader if text_format == TXT else JsonReader
+    return kind(file := TextFile(stamp.path, options.encoding), text_format, options), file

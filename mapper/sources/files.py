@@ -16,11 +16,11 @@ from ..values.kinds import FLOAT, INT, NULL, contains, kind_of, schema_to_bytes
 from ..values.metadata import numbered_index, tagged_fields
 from ..warning import warn
 from .convert import convert
-from .formats import arrow, parquet
+from .formats import arrow, npy, parquet
 from .fragment import Fragment, InputFile
 from .fragments import FragmentSource
 from .huggingface import with_arrays
-from .names import TEXT_FORMATS, format_by_name
+from .names import MEDIA_KINDS, TAR, TEXT_FORMATS, TXT, format_by_name, kind_by_name
 from .objects import check_unique
 from .options import FileOptions, LoadSettings
 from .packed import PackedFile
@@ -34,7 +34,9 @@ _BY_MAGIC: dict[bytes, Callable[[Stamp], tuple[pa.Schema, InputFile]]] = {
     arrow.FILE_MAGIC: arrow.inspect_file,
     arrow.STREAM_MAGIC: arrow.inspect_stream,
     parquet.MAGIC: parquet.inspect,
+    npy.MAGIC: npy.inspect,
 }
+_CONVERTED = (*TEXT_FORMATS, TXT, TAR)
 _GIT_LFS_POINTER = b"version https://git-lfs"
 
 
@@ -54,7 +56,7 @@ def open_files(
 ) -> Source:
     """`partitions` has one for each path, or is empty."""
     # Text is converted one file at a time, under one progress bar.
-    is_text = any(options.format_of(path) in TEXT_FORMATS for path in paths)
+    is_text = any(options.format_of(path) in _CONVERTED for path in paths)
     each: Any = map if is_text else fs_of(paths[0]).each
     opened = list(each(lambda path: _open(path, options, settings), paths))
     opened = _agree_on_json(_agree_on_text(opened, options, settings), options, settings)
@@ -125,7 +127,8 @@ def _warn_of_strangers(opened: list[_Opened]) -> None:
 
 def _describe(path: str, opened: _Opened, partition: Partition, added: dict[str, Any]) -> dict[str, Any]:
     description = {**vars(opened.stamp), "rows": opened.fragment.rows}
-    if opened.text_format and format_by_name(path) != format_by_name(opened.stamp.path):
+    by_name = kind_by_name if opened.text_format in (TAR, TXT) else format_by_name
+    if opened.text_format and by_name(path) != by_name(opened.stamp.path):
         description["name"] = os.path.abspath(path)  # A link, whose own name gives the format.
     # Each is left out where it says nothing, so that the stored jobs over such a file are still found.
     more = {
@@ -145,11 +148,13 @@ def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
         named_format = options.format_of(path)
         inspect = next((inspect for magic, inspect in _BY_MAGIC.items() if head.startswith(magic)), None)
         # A CSV header may well start with the letters of a magic number.
-        is_binary = inspect is not None and any(byte < 9 or 13 < byte < 32 for byte in head)
-        if named_format in TEXT_FORMATS and not head.startswith(_GIT_LFS_POINTER) and not is_binary:
-            return _open_text(stamp, named_format, options, settings)
+        is_binary = (
+            inspect is not None and named_format != TAR and any(byte < 9 or 13 < byte < 32 for byte in head)
+        )
+        if named_format in _CONVERTED and not head.startswith(_GIT_LFS_POINTER) and not is_binary:
+            return _open_text(stamp, str(named_format), options, settings)
         if inspect is None:
-            raise InputError(f"{path} {_diagnose(head)}")
+            raise InputError(f"{path} {_diagnose(head, named_format)}")
         schema, fragment = inspect(stamp)
     except PermissionError:
         raise InputError(f"cannot read {path}: permission denied. Check its permissions.") from None
@@ -158,7 +163,10 @@ def _open(path: str, options: FileOptions, settings: LoadSettings) -> _Opened:
     check_unique(schema.names, path)
     is_packed = isinstance(fragment, parquet.ParquetFile) or getattr(fragment, "is_compressed", False)
     is_packed = is_packed or not fs_of(path).can_map
-    return _Opened(stamp, schema, PackedFile.of(fragment, settings.cache_dir) if is_packed else fragment)
+    packed = PackedFile.of(fragment, settings.cache_dir) if is_packed else fragment
+    if fragment.rows and not fs_of(path).gives_ranges(path):
+        packed.unpack()
+    return _Opened(stamp, schema, packed)
 
 
 def _open_text(stamp: Stamp, text_format: str, options: FileOptions, settings: LoadSettings) -> _Opened:
@@ -209,12 +217,14 @@ def _agree_on_json(opened: list[_Opened], options: FileOptions, settings: LoadSe
     ]
 
 
-def _diagnose(head: bytes) -> str:
+def _diagnose(head: bytes, named_format: str | None) -> str:
     if not head:
         return "is empty. Write it again, or leave it out."
     if head.startswith(_GIT_LFS_POINTER):
         return "is a Git LFS pointer, not the data. Run `git lfs pull`."
+    if named_format in MEDIA_KINDS:
+        return f"is an {named_format} file, among files of other kinds. Load each kind on its own."
     return (
         f"is not an Arrow or Parquet file: it starts with {head[:16]!r}. "
-        "If it is text, pass file_format='csv', 'tsv' or 'json'."
+        "If it is text, pass file_format='csv', 'tsv', 'json' or 'txt'; for its bytes, 'files'."
     )

@@ -27,6 +27,17 @@ def is_dataset(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("datasets"), "Dataset", ()))
 
 
+def is_iterable_dataset(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
+
+
+def undecoded_rows(iterable: Any) -> tuple[Any, pa.Schema | None]:
+    """So that media keep their files' bytes. Also the schema, if the dataset knows its features."""
+    if not (plain := iterable.with_format(None)).features:
+        return plain, None
+    return plain.decode(False), with_array_fields(plain.features.arrow_schema)
+
+
 def is_saved_dataset(folder: AnyPath) -> bool:
     return (folder / "state.json").exists() and (folder / "dataset_info.json").exists()
 

@@ -3,26 +3,35 @@
 import contextlib
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..errors import InputError
+from ..errors import InputError, suggest
 from ..fs.interface import AnyPath
 from ..fs.paths import absolute, fs_of, parse_path
 from .cards import CardConfig, configs_in
 from .huggingface import is_saved_dataset, saved_split_names
 from .logged_tables import is_read_by_log, warn_of_tables_around
-from .names import format_by_name, natural_order, split_by_name
+from .loose import DEFAULT_SPLIT as DEFAULT_SPLIT
+from .loose import Loose, labelled
+from .loose_listing import FilesBySplit, LooseLister
+from .names import (
+    FILES,
+    METADATA_NAMES,
+    OTHER_KINDS,
+    format_by_name,
+    is_bookkeeping,
+    kind_by_name,
+    natural_order,
+    split_by_name,
+)
 from .options import FileOptions
 from .partitions import is_partition, spelt_depth
 from .patterns import base_of, is_folder, matches_of
 from .results import is_result
-from .sieve import Sieve, is_bookkeeping, is_hidden, may_be_data
+from .sieve import Sieve, is_hidden, may_be_data
 
-DEFAULT_SPLIT = "train"
 _SAME_FAMILY = {"tsv": "csv", "jsonl": "json"}
-
-FilesBySplit = dict[str, list[AnyPath]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,10 @@ class Listed:
     """Files, and folders that are yet to be opened."""
     depth: int
     """Of an absolute path, the parts from here on may name partitions."""
+    loose: Loose | None = None
+    """In place of `paths`."""
+    is_metadata: bool = False
+    """Whether `paths` are tables that were found, and may name the media beside them."""
 
 
 def is_whole_dataset(path: AnyPath) -> bool:
@@ -39,23 +52,40 @@ def is_whole_dataset(path: AnyPath) -> bool:
 
 
 def listed_splits(
-    names: Sequence[str | AnyPath], options: FileOptions, *, by_names: bool
+    names: Sequence[str | AnyPath], options: FileOptions, *, by_names: bool, config: str | None = None
 ) -> dict[str, Listed]:
     """A folder always shows its splits. Files that the user named do so only with `by_names`."""
-    lister = _Lister(options)
+    lister, given = _Lister(options), [parse_path(name, InputError) for name in names]
+    splits: Mapping[str, list[AnyPath] | Loose]
     try:
-        expanded = [lister.expand(name) for name in names]
+        expanded = list(map(lister.expand, given))
         paths = [path for found, _ in expanded for path in found]
         if len(paths) == 1 and is_folder(paths[0]):
-            splits = lister.splits_in(paths[0])
+            splits = lister.splits_of_folder(paths[0], config, by_names)
+        elif config is not None:
+            raise InputError(f"name={config!r} picks a config of a folder's README.md. Give that folder.")
+        elif loose := lister.loose.as_rows(paths):
+            splits = {DEFAULT_SPLIT: loose}
         else:
             splits = lister.splits_among(paths) if by_names else {DEFAULT_SPLIT: paths}
     finally:
         lister.sieve.warn()
-    if len(names) > 1 or paths != [parse_path(names[0])] or is_folder(paths[0]):
-        warn_of_tables_around(path for found in splits.values() for path in found if path.suffix)
-    depth = spelt_depth([base for _, base in expanded])
-    return {name: Listed(found, depth) for name, found in splits.items()}
+    tables = {name: found for name, found in splits.items() if not isinstance(found, Loose)}
+    if len(given) > 1 or paths != given or is_folder(paths[0]):
+        warn_of_tables_around(
+            path for found in tables.values() for path in found if path.suffix and fs_of(path).can_list
+        )
+    depth, named = spelt_depth([base for _, base in expanded]), set(given)
+    rows = {name: found for name, found in splits.items() if isinstance(found, Loose)}
+    rows = rows if options.file_format == FILES else labelled(rows)
+
+    def listed(name: str) -> Listed:
+        if name in rows:
+            return Listed([], depth, rows[name])
+        is_metadata = all(path.name in METADATA_NAMES and path not in named for path in tables[name])
+        return Listed(tables[name], depth, is_metadata=is_metadata)
+
+    return {name: listed(name) for name in splits}
 
 
 def _in_order(paths: Iterable[AnyPath]) -> list[AnyPath]:
@@ -71,24 +101,32 @@ class _Lister:
     def __init__(self, options: FileOptions) -> None:
         self._file_format = options.file_format
         self.sieve = Sieve(bool(options.file_format or options.delimiter))
+        self.loose = LooseLister(options, is_whole_dataset)
 
-    def expand(self, name: str | AnyPath) -> tuple[list[AnyPath], AnyPath]:
+    def expand(self, path: AnyPath) -> tuple[list[AnyPath], AnyPath]:
         """The files and folders that a path or a pattern stands for, and the folder that it spells out."""
-        path = parse_path(name, InputError)
         # A file that exists wins over a pattern: brackets are common in real names.
         if fs_of(path).exists(path):
             return [path], path if is_folder(path) else path.parent
         where = "" if absolute(path) == path else f" (looked from {os.getcwd()})"
-        if not glob.has_magic(str(path)):
+        if not glob.has_magic(str(path)) or not fs_of(path).can_list:
             raise InputError(f"there is no file or folder {path}{where}. Check the path.")
         if (base := base_of(path)) is None or not (found := self._matching(path, base)):
             raise InputError(f"no file matches {path}{where}. Check the pattern.")
         return found, base
 
     def _matching(self, pattern: AnyPath, base: AnyPath) -> list[AnyPath]:
+        others = self.loose.matching(matches := matches_of(pattern), pattern, base)
+        return (
+            others
+            if others or self._file_format in OTHER_KINDS
+            else self._tables_among(matches, pattern, base)
+        )
+
+    def _tables_among(self, matches: list[AnyPath], pattern: AnyPath, base: AnyPath) -> list[AnyPath]:
         files: list[AnyPath] = []
         folders: list[AnyPath] = []
-        for one in _in_order(matches_of(pattern)):
+        for one in _in_order(matches):
             between = [name for name in one.parts[len(base.parts) : -1] if name not in pattern.parts]
             if any(map(is_bookkeeping, between)):
                 continue
@@ -170,6 +208,41 @@ class _Lister:
         )
         return splits
 
+    def splits_of_folder(
+        self, folder: AnyPath, config: str | None, by_names: bool
+    ) -> Mapping[str, list[AnyPath] | Loose]:
+        """Of the folder that the user named. Tables come first: other kinds are data where there is none."""
+        is_saved = self._file_format != FILES and (is_whole_dataset(folder) or saved_split_names(folder))
+        if is_saved and config is None:
+            return self.splits_in(folder)
+        configs = configs_in(folder) if self._file_format != FILES or config else []
+        # To compare configs takes a look at the files of each, and on the Hub there may be hundreds.
+        if config is not None or (configs and not fs_of(folder).can_peek):
+            chosen = _config_named(config, configs, folder)
+            folder = folder / chosen.folder if chosen.folder and not chosen.patterns else folder
+            by_card = self._files_of(chosen, folder)
+        else:
+            by_card = self._by_card(folder, configs)
+        if by_card:
+            return {name: self.loose.as_rows(files) or files for name, files in by_card.items()}
+        return self.loose.splits_in(folder, self.splits_among, lambda: self._by_layout(folder), by_names)
+
+    def _files_of(self, config: CardConfig, folder: AnyPath) -> FilesBySplit:
+        splits = {split: self._matching_any(patterns, folder) for split, patterns in config.patterns.items()}
+        if not is_folder(folder) or (splits and not any(splits.values())):
+            raise InputError(
+                f"{folder} has no file of the config {config.name!r}. Download it, or choose another."
+            )
+        return {split: files for split, files in splits.items() if files}
+
+    def _matching_any(self, patterns: list[str], folder: AnyPath) -> list[AnyPath]:
+        found = list(dict.fromkeys(file for one in patterns for file in self._matching(folder / one, folder)))
+        return (
+            [file for file in found if file.name in METADATA_NAMES]
+            if self.loose.is_described(found)
+            else found
+        )
+
     def splits_in(self, folder: AnyPath) -> FilesBySplit:
         """The files, or the one whole dataset, of each split in a folder."""
         if is_whole_dataset(folder):
@@ -197,7 +270,10 @@ class _Lister:
         if files:
             return self.splits_among(files)
         if not subfolders:
-            raise InputError(f"{folder} has no data file: none is named as Arrow, Parquet, CSV, TSV or JSON.")
+            raise InputError(
+                f"{folder} has no data file: none is named as Arrow, Parquet, CSV, TSV, JSON, text, .npy, a tar, an "
+                "image or audio. For a row for each file, pass file_format='files'."
+            )
         inner = {one.name: self.splits_in(one) for one in subfolders}
         if len(inner) == 1 and not split_by_name(subfolders[0].name) and not is_result(subfolders[0]):
             return inner[subfolders[0].name]
@@ -212,9 +288,8 @@ class _Lister:
         """Those of the default config. Empty if the card lists no file that is here."""
 
         def files_of(patterns: list[str]) -> list[AnyPath]:
-            return _in_order(
-                file for pattern in patterns for file in self._matching(folder / pattern, folder)
-            )
+            each = (self._tables_among(matches_of(folder / one), folder / one, folder) for one in patterns)
+            return list(dict.fromkeys(file for files in each for file in files))
 
         found = {
             one.name: {split: files_of(patterns) for split, patterns in one.patterns.items()}
@@ -234,11 +309,7 @@ class _Lister:
             self.sieve.left_out.clear()
         defaults = [one.name for one in configs if one.is_default and one.name in present]
         if not defaults and len(present) > 1:
-            example = next(one for one in configs if one.name in present).patterns
-            raise InputError(
-                f"{folder / 'README.md'} has the configs {list(present)}, and no default. Give the files of one, "
-                f"such as {folder / next(iter(example.values()))[0]}."
-            )
+            raise _no_default(folder, list(present))
         listed = {file for files in present.values() for file in files}
         others = (
             one
@@ -246,7 +317,27 @@ class _Lister:
             if one not in listed and _is_visible_data(one, folder)
         )
         self.sieve.leave_out("no config in README.md lists it", others)
-        return {split: files for split, files in found[[*defaults, *present][0]].items() if files}
+        chosen = next(one for one in configs if one.name == [*defaults, *present][0])
+        if self._file_format in OTHER_KINDS or any(kind_by_name(file.name) for file in present[chosen.name]):
+            return self._files_of(chosen, folder)
+        return {split: files for split, files in found[chosen.name].items() if files}
+
+
+def _no_default(folder: AnyPath, names: list[str]) -> InputError:
+    return InputError(
+        f"{folder / 'README.md'} has the configs {names}, and no default. Choose one with name=."
+    )
+
+
+def _config_named(name: str | None, configs: list[CardConfig], folder: AnyPath) -> CardConfig:
+    configs = configs or [CardConfig("default", True, {}, "")]
+    for config in configs:
+        if config.name == name or (name is None and config.is_default):
+            return config
+    names = [config.name for config in configs]
+    if name is None:
+        raise _no_default(folder, names)
+    raise InputError(f"{folder} has no config {name!r}. {suggest(name, names)}")
 
 
 def _is_visible_data(path: AnyPath, within: AnyPath | None = None) -> bool:

@@ -13,9 +13,9 @@ from ..fs.interface import AnyPath
 from ..fs.paths import absolute
 from ..results.converted import converted_path, make_once
 from ..warning import warn
-from .formats.arrow import write_stream
 from .names import natural_order
 from .partitions import is_partition
+from .streams import write_stream
 
 _Rows = tuple[pa.Schema, Iterable[pa.RecordBatch]]
 

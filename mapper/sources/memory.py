@@ -20,9 +20,11 @@ from ..results.converted import converted_path, make_once
 from ..results.segments import feed
 from ..stored import stored
 from ..values.batches import size_of
-from .formats.arrow import inspect_stream, write_stream
+from .formats.arrow import inspect_stream
 from .fragments import FragmentSource
 from .source import BatchSource, Source
+from .streams import write_stream
+from .views.columns import Described
 
 _CHANGED = (
     "the data in memory changed after the call began: a table may share memory with an array or a DataFrame. "
@@ -100,17 +102,43 @@ def _digests_in(description: Any) -> list[str]:
     return [description["digest"]] if is_memory else _digests_in(description.get("of", []))
 
 
-def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> Source:
-    """Rows that can be read only once, kept in the cache under their hash."""
+def keep(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> tuple[Path, str]:
+    """Write rows that can be read only once into the cache, under their hash."""
     with writing_to(cache_dir):
         cache_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_dir) as scratch:
             digest = _digest_of_stream(schema, batches, scratch)
             scratch.seek(0)
-            path = make_once(
-                converted_path(cache_dir, digest), lambda file: shutil.copyfileobj(scratch, file)
-            )
-    stamp = stamp_of(path)
+            path = converted_path(cache_dir, digest)
+            return make_once(path, lambda file: shutil.copyfileobj(scratch, file)), digest
+
+
+@stored
+class Kept(Described):
+    """Rows from `keep`. As those in memory, they are known by their hash, and a job holds them itself."""
+
+    def __init__(self, path: Path, digest: str) -> None:
+        schema, fragment = inspect_stream(stamp_of(path))
+        super().__init__(
+            FragmentSource(schema, [fragment], {}), {"kind": "memory", "digest": digest}, [str(path)]
+        )
+
+    def on_disk(self, folder: AnyPath) -> Source:
+        path, kept = folder / f"{self._description['digest']}.arrows", Path(self._originals[0])
+        folder.mkdir(exist_ok=True)
+        if not is_intact(path):
+            path.unlink(missing_ok=True)
+            if fs_of(path).can_link(kept, folder):
+                fs_of(path).copy(kept, path, durable=False)
+            else:
+                with fs_of(path).replacing(path, durable=False) as copy, open(kept, "rb") as file:
+                    shutil.copyfileobj(file, copy)
+        return open_spilled(path)
+
+
+def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> Source:
+    """As `Kept`, but known as a file, which is how stored jobs over a long query know it."""
+    stamp = stamp_of(keep(schema, batches, cache_dir)[0])
     fragment = inspect_stream(stamp)[1]
     return FragmentSource(
         schema, [fragment], {"kind": "files", "files": [{**vars(stamp), "rows": fragment.rows}]}

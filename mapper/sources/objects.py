@@ -9,13 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
+from ..fs.errors import writing_to
+from ..progress.meter import Meter
 from ..values.batches import conform_in_pieces
 from ..values.buffers import from_numbers
 from ..values.columns import OutputColumn, as_column, columns_of, series_to_column
 from ..values.metadata import numbered_index
 from ..values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
-from .huggingface import with_arrays
-from .memory import MemorySource, spill
+from .drafts import finished
+from .formats import generator
+from .huggingface import is_iterable_dataset, undecoded_rows, with_arrays
+from .memory import Kept, MemorySource, keep, spill
 from .options import LoadSettings
 from .source import Source
 from .views.columns import declare
@@ -29,7 +33,20 @@ def open_object(data: Any, declared: pa.Schema, settings: LoadSettings) -> Sourc
         return MemorySource(_from_frame(data, declared))
     if hasattr(data, "__arrow_c_stream__"):
         return declare(with_arrays(_from_stream(data, settings)), declared)
+    if is_iterable_dataset(data):
+        rows, features = undecoded_rows(data)
+        return declare(_from_generator(rows, features or declared, settings), declared)
+    if generator.is_generator(data):
+        return _from_generator(data, declared, settings)
     return MemorySource(_from_python(data, declared))
+
+
+def _from_generator(data: Any, declared: pa.Schema, settings: LoadSettings) -> Source:
+    with writing_to(settings.cache_dir):
+        settings.cache_dir.mkdir(parents=True, exist_ok=True)
+    reader, meter = generator.reader_of(data, declared), Meter("reading rows", settings.progress)
+    with finished(reader, settings.cache_dir, meter, lambda: 1.0) as (schema, batches):
+        return Kept(*keep(schema, batches, settings.cache_dir))
 
 
 def _from_stream(data: Any, settings: LoadSettings) -> Source:
@@ -58,7 +75,7 @@ def _from_python(data: Any, declared: pa.Schema) -> pa.Table:
         return _from_rows(data, declared)
     raise InputError(
         f"cannot load a {type(data).__module__}.{type(data).__name__}. Give a path, an Arrow table, "
-        "a DataFrame, a list of dicts or a dict of columns."
+        "a DataFrame, a list of dicts, a dict of columns or a generator of dicts."
     )
 
 

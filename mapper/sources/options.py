@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..errors import OptionError, suggest
 from ..values.kinds import schema_from_bytes, schema_to_bytes
-from .names import FILE_FORMATS, format_by_name
+from .names import FILE_FORMATS, format_by_name, kind_by_name
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class FileOptions:
             )
 
     def format_of(self, path: str) -> str | None:
-        return self.file_format or format_by_name(path) or (self.delimiter and "csv")
+        return self.file_format or format_by_name(path) or (self.delimiter and "csv") or kind_by_name(path)
 
     def describe(self) -> dict[str, str]:
         """Only those that were given, so that a new one changes no stored job's identity."""

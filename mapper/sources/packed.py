@@ -15,8 +15,9 @@ from ..fs.marks import change_time_of
 from ..fs.paths import fs_of, stamp_of
 from ..results.converted import converted_path, make_once
 from ..stored import stored
-from .formats.arrow import inspect_stream, write_stream
+from .formats.arrow import inspect_stream
 from .fragment import Fragment, InputFile, Reader
+from .streams import write_stream
 
 SLIGHT_BYTES = 16 << 10
 """These are decoded in about the time that it takes to look for a copy."""

@@ -9,19 +9,12 @@ from dataclasses import dataclass, field
 
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
+from ..messages import some_of
 from ..warning import warn
 from .formats import arrow, parquet
-from .names import format_by_name
+from .names import format_by_name, is_bookkeeping, is_document
 from .partitions import is_partition
 
-MAX_NAMED_FILES = 3
-_BOOKKEEPING = re.compile(
-    r"\._.*|~\$.*|.*\.crc|_(manifest\.json|mapper|reads|delta_log|change_data|temporary|spark_metadata|_MACOSX|_pycache__)"
-    r"|dataset_(infos?|dict)\.json|state\.json"
-)
-_DOCUMENT = re.compile(
-    r"(readme|licen[cs]e)\b.*|.*\.(md|py|sh|ipynb|ya?ml|toml|log|pdf|png|jpe?g)", re.IGNORECASE
-)
 _UNREAD_DATA = re.compile(
     r".*\.(orc|avro|xlsx?|ods|tfrecords?|gz|bz2|xz|zst|zip|(arrow|parquet|csv|tsv|jsonl?)\..*)", re.IGNORECASE
 )
@@ -29,15 +22,13 @@ _NO_USUAL_ENDING = re.compile(r"[^.]*|.*\.(c?\d+|snappy|bin|dat|data)")
 _LATER_WORK = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
 
 
-def is_bookkeeping(name: str) -> bool:
-    return _BOOKKEEPING.fullmatch(name) is not None
-
-
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and not is_partition(name)
 
 
-def _is_binary_table(path: AnyPath) -> bool:
+def is_binary_table(path: AnyPath) -> bool:
+    if not fs_of(path).can_peek:
+        return False
     try:
         with fs_of(path).by_offset(str(path)) as (read, _):
             return read(6, 0).startswith((arrow.FILE_MAGIC, arrow.STREAM_MAGIC, parquet.MAGIC))
@@ -49,7 +40,7 @@ def may_be_data(path: AnyPath) -> bool:
     name = path.name
     if is_bookkeeping(name) or name.startswith(("_metadata", "_common_metadata")):
         return False
-    return bool(format_by_name(name) or (_NO_USUAL_ENDING.fullmatch(name) and _is_binary_table(path)))
+    return bool(format_by_name(name) or (_NO_USUAL_ENDING.fullmatch(name) and is_binary_table(path)))
 
 
 @dataclass
@@ -76,13 +67,13 @@ class Sieve:
                 self.leave_out("`datasets` made that of the other files", [file])
             elif format_by_name(file.name):
                 named.append(file)
-            elif not _DOCUMENT.fullmatch(file.name):
+            elif not is_document(file.name):
                 others.append(file)
         if by_pattern or not named:
             tables = (
                 one
                 for one in others
-                if (by_pattern or _NO_USUAL_ENDING.fullmatch(one.name)) and _is_binary_table(one)
+                if (by_pattern or _NO_USUAL_ENDING.fullmatch(one.name)) and is_binary_table(one)
             )
             named += others if self.is_format_given else tables
         taken = set(named)
@@ -96,7 +87,5 @@ class Sieve:
 
     def warn(self) -> None:
         for reason, paths in self.left_out.items():
-            names = ", ".join(map(str, paths[:MAX_NAMED_FILES]))
-            more = f" and {len(paths) - MAX_NAMED_FILES:,} more" * (len(paths) > MAX_NAMED_FILES)
-            warn(f"left out {names}{more}: {reason}. To choose for yourself, give a list of paths.")
+            warn(f"left out {some_of(paths)}: {reason}. To choose for yourself, give a list of paths.")
         self.left_out.clear()

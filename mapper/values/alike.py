@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .audio import StoredAudio
 from .buffers import numpy_dtype, validity
 from .columns import KEEP, ArrowColumn, OutputColumn, PassedColumn, PythonColumn
 from .facts import OLD_COLUMN_ROW, PYTHON, Facts
@@ -91,6 +92,8 @@ def _sign_for(facts: Facts, slots: int, place: Place, has_labels: bool) -> Sign 
             return value.dtype, value.ndim, not value.size, facts.misfits and value.shape
         if kind is StoredImage:
             return kind, value.mode
+        if kind is StoredAudio:
+            return kind, value.settings, value.native
         if (form := _form_of(value)) is None:
             return object()  # Like no other.
         return kind, form, value if is_by_value else facts.misfits and _fit_of(value, expected)

@@ -12,18 +12,21 @@ from pyarrow import types
 from . import buffers, casts, tensors
 from .kinds import (
     ARRAY,
+    BYTES,
     CONTAINERS,
-    IMAGE,
     JSON,
     LIST,
+    MEDIA,
     OTHER,
     STRUCT,
     extension_name,
     is_plain_number,
     item_field,
     kind_of,
+    opens_files,
     same_type,
 )
+from .media import StoredMedia, bytes_of, rewritten
 from .place import Place, Unstorable
 
 
@@ -53,7 +56,11 @@ def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
         return _to_tensors(array, target, place)
     if target_kind == LIST and source_kind in (ARRAY, LIST):
         return _to_list(array if source_kind == LIST else _tensors_as_lists(array, place), target, place)
-    if {source_kind, target_kind} <= {STRUCT, IMAGE}:
+    if source_kind in MEDIA and target_kind == STRUCT:
+        array = rewritten(array, StoredMedia.unpinned)  # A plain struct holds no reference.
+    if source_kind in MEDIA and target_kind == BYTES:
+        return conform(bytes_of(rewritten(array, lambda one: (one.contents(), None))), target, place)
+    if {source_kind, target_kind} <= {STRUCT, *MEDIA}:
         return _to_struct(array, target, place)
     if source_kind in (JSON, OTHER) and extension_name(array.type):
         return conform(array.storage, target, place)
@@ -94,6 +101,8 @@ def rebuild(array: pa.Array, source: pa.DataType, target: pa.DataType, leaf: Lea
 
 
 def _tags_differ(source: pa.DataType, target: pa.DataType) -> bool:
+    if opens_files(source) and not opens_files(target):
+        return True
     both_arrays = kind_of(source) == kind_of(target) == ARRAY
     return both_arrays and tensors.dtype_name_of(source) != tensors.dtype_name_of(target)
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from . import images, tensors
+from . import audio, images, tensors
 from .json_values import StoredJson
+from .media import StoredFile, StoredMedia
 
 SMALL_ATOMS = frozenset({type(None), bool, int, float})
 _ATOMS = SMALL_ATOMS | {str, bytes}
@@ -23,7 +24,7 @@ _ONE_HOLDER = 2
 def thaw(value: Any, format: str, remember: bool = False) -> Any:
     """A decoded value as the user gets it: writable, and sharing nothing that can change.
 
-    With `remember`, `is_unchanged` and `snapshot` need not decode an image again.
+    `remember` is for a job's function: `is_unchanged` and `snapshot` then need not decode media again.
     """
     kind = type(value)
     if kind is list:
@@ -35,38 +36,39 @@ def thaw(value: Any, format: str, remember: bool = False) -> Any:
         return tuple(thaw(item, format, remember) for item in value)
     if kind is StoredJson:
         return value.decoded()
-    if kind is images.StoredImage:
-        if format == "python":
-            return value.open(remember)
-        pixels = _pixels(np.array(value.open()), format)
-        value.handed_out = _looks(pixels) if remember else None
-        return pixels
+    if isinstance(value, StoredMedia):
+        with value.decoding(in_job=remember):
+            return _open(value, format, remember)
     if format == "torch" and isinstance(value, np.ndarray | np.generic):
-        return _to_torch(np.array(value)) if value.dtype.kind in "biufc" else value.tolist()
+        return tensors.to_torch(np.array(value)) if value.dtype.kind in "biufc" else value.tolist()
     return value.copy() if kind is np.ndarray else value
+
+
+def _open(value: Any, format: str, remember: bool) -> Any:
+    if isinstance(value, audio.StoredAudio):
+        return value.open(format, remember)
+    if isinstance(value, StoredFile) or format == "python":
+        return value.open(remember)
+    pixels = _pixels(np.array(value.open()), format)
+    value.handed_out = _looks(pixels) if remember else None
+    return pixels
 
 
 def _pixels(pixels: Any, format: str) -> Any:
     if format == "numpy":
         return pixels
-    return _to_torch(np.atleast_3d(pixels)).permute(2, 0, 1)  # Channels first, as torch has them.
+    return tensors.to_torch(np.atleast_3d(pixels)).permute(2, 0, 1)  # Channels first, as torch has them.
 
 
 def _looks(image: Any) -> object:
     if images.is_image(type(image)):
         return images.appearance(image)
-    pixels = tensors.torch_to_numpy(image) if tensors.is_torch_tensor(type(image)) else image
+    pixels = tensors.as_numpy(image)
     return type(pixels) is np.ndarray and (
         pixels.dtype,
         pixels.shape,
         xxhash.xxh3_128_digest(pixels.tobytes()),
     )
-
-
-def _to_torch(array: Any) -> Any:
-    import torch
-
-    return torch.from_numpy(array)
 
 
 def is_unchanged(original: Any, given: Any, format: str) -> bool:
@@ -85,7 +87,7 @@ def is_unchanged(original: Any, given: Any, format: str) -> bool:
         return same_keys and is_unchanged([*original.values()], [*given.values()], format)
     if kind is images.StoredImage:
         return (original.handed_out or _looks(thaw(original, format))) == _looks(given)
-    if kind is StoredJson:
+    if isinstance(original, StoredJson | StoredFile | audio.StoredAudio):
         return bool(original.is_like(given))
     if isinstance(original, np.ndarray | np.generic):
         if format == "torch" and original.dtype.kind not in "biufc":
@@ -133,6 +135,10 @@ def snapshot(holder: dict[Any, Any] | list[Any], key: Any) -> int:
         size = _snapshot_items(own, range(len(own)), own)
         items[key] = tuple(own) if is_tuple else own
         return size
+    if kind is audio.Clip:
+        items[key] = value = audio.store(value)
+    if isinstance(value, StoredMedia):
+        return len(value.data or b"") + _BOXED_BYTES
     if isinstance(value, Mapping):
         items[key] = value = dict(zip(value, value.values(), strict=True))
         return _snapshot_items(value, value, value.values()) + _BOXED_BYTES * len(value)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import OptionError
-from .features import Feature, field_for, stored_field
+from .features import Audio, Feature, Image, field_for, stored_field
 from .metadata import features_of, tagged_fields, with_array_fields, with_features
 
 
@@ -15,6 +15,7 @@ def declared_schema(schema: Any) -> pa.Schema:
     if schema is None:
         return pa.schema([])
     if isinstance(schema, Mapping):
+        schema = {name: _ours(type_) for name, type_ in schema.items()}
         theirs = {name: _of_hugging_face(name, type_) for name, type_ in schema.items() if _is_theirs(type_)}
         fields = [
             theirs[name].field(0) if name in theirs else _field(name, type_) for name, type_ in schema.items()
@@ -35,13 +36,19 @@ def _is_theirs(type_: Any) -> bool:
     return type(type_).__module__.startswith("datasets.features")
 
 
+def _ours(type_: Any) -> Any:
+    """These two mean the same as ours, which can also hold a reference."""
+    name = type(type_).__name__ if _is_theirs(type_) and getattr(type_, "decode", False) else None
+    return Audio(type_.sampling_rate) if name == "Audio" else Image(type_.mode) if name == "Image" else type_
+
+
 def _of_hugging_face(name: str, feature: Any) -> pa.Schema:
     return with_array_fields(sys.modules["datasets"].Features({name: feature}).arrow_schema)
 
 
 def _field(name: Any, type_: Any) -> pa.Field:
     try:
-        if isinstance(type_, Feature):
+        if isinstance(type_ := _ours(type_), Feature):
             return field_for(name, type_)
         if _is_theirs(type_):
             return stored_field(tagged_fields(_of_hugging_face(name, type_))[name])

@@ -14,13 +14,16 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from . import casts, tensors
+from .audio import StoredAudio, TheirAudio, settings_of
 from .buffers import list_parts, numbers_of, validity
 from .images import StoredImage, mode_of
 from .json_values import StoredJson
 from .kinds import (
     ARRAY,
+    AUDIO,
     CONTAINERS,
     DURATION,
+    FILE,
     IMAGE,
     JSON,
     LIST,
@@ -29,16 +32,18 @@ from .kinds import (
     STRUCT,
     contains,
     is_encoded,
+    is_media,
     item_field,
     kind_of,
 )
+from .media import StoredFile
 
 _NATIVE_KINDS = {"python": (), "numpy": (*NUMBERS, NAIVE, DURATION), "torch": NUMBERS}
 
 
 def needs_thaw(type_: pa.DataType, format: str) -> bool:
     """Whether decoded values differ from what a user should get."""
-    return format != "python" or contains(type_, lambda one: kind_of(one) in (ARRAY, IMAGE, JSON))
+    return format != "python" or contains(type_, lambda one: kind_of(one) in (ARRAY, JSON) or is_media(one))
 
 
 def is_immutable(type_: pa.DataType, format: str) -> bool:
@@ -52,9 +57,8 @@ def decode(array: pa.Array, type_: pa.DataType, format: str) -> list[Any]:
         return array.to_pylist()  # type: ignore[no-any-return]
     if kind == ARRAY:
         return tensors.to_arrays(array, type_)
-    if kind == IMAGE:
-        mode = mode_of(type_)
-        return [one and StoredImage(one.get("bytes"), one.get("path"), mode) for one in array.to_pylist()]
+    if is_media(type_):
+        return _decode_media(array, type_)
     if kind == JSON:
         return [text if text is None else StoredJson(text) for text in array.to_pylist()]
     if kind in _NATIVE_KINDS[format]:
@@ -67,6 +71,17 @@ def decode(array: pa.Array, type_: pa.DataType, format: str) -> list[Any]:
         columns = [decode(array.field(index), field.type, format) for index, field in enumerate(type_)]
         return _with_nones([dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)], array)
     return list(array.to_pylist())
+
+
+def _decode_media(array: pa.Array, type_: pa.DataType) -> list[Any]:
+    make: Any
+    if (kind := kind_of(type_)) == IMAGE:
+        make = functools.partial(StoredImage, mode=mode_of(type_))
+    elif kind == FILE:
+        make = StoredFile
+    else:
+        make = functools.partial(StoredAudio if kind == AUDIO else TheirAudio, settings=settings_of(type_))
+    return [one and make(one.get("bytes"), one.get("path")) for one in array.to_pylist()]
 
 
 def decode_column(column: pa.ChunkedArray, type_: pa.DataType, format: str) -> list[Any] | NDArray[Any]:

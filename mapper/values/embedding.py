@@ -1,66 +1,128 @@
-"""Put the bytes of images that are only paths into their rows, for a result that must stand alone."""
+"""Put the bytes of media that are only paths or references into their rows, for rows that must stand alone."""
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from .buffers import make_batch, make_struct, validity
-from .conform import rebuild
-from .kinds import IMAGE, has_media, kind_of
+from ..errors import InputError
+from ..fs.references import TooLargeFile
+from .buffers import list_parts, make_batch
+from .conform import conform, rebuild
+from .kinds import FILE, LIST, has_media, is_media, item_field, kind_of, with_fields
+from .media import StoredMedia, bytes_of, media_in, rewritten
 from .metadata import tagged_fields
 from .place import Place
 
-ROWS_AT_ONCE = 16
+PIECE_BYTES = 8 << 20
+GUESSED_BYTES = PIECE_BYTES // 16
+"""Of a file that is known only by its path."""
+
+Warn = Callable[[str], None]
 
 
-class _HasPaths(Exception):
-    pass
+def _media_types(schema: pa.Schema) -> dict[str, pa.DataType]:
+    return {name: field.type for name, field in tagged_fields(schema).items() if has_media(field.type)}
 
 
-def embedded(batch: pa.RecordBatch, warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
-    """In small pieces, since a row's size is not known beforehand."""
-    types = {name: field.type for name, field in tagged_fields(batch.schema).items() if has_media(field.type)}
+def _outside(array: pa.Array, type_: pa.DataType, at_path: int) -> NDArray[np.int64]:
+    """For each row, the bytes that it lacks, and 1 more for each file."""
+    sizes = np.zeros(len(array), np.int64)
+    if is_media(type_):
+        if bytes_of(array).null_count > array.null_count:
+            for index, one in enumerate(media_in(array)):
+                if one and one.data is None and one.path:
+                    sizes[index] = 1 + reference.size if (reference := one.reference) else at_path
+    elif has_media(type_) and kind_of(type_) == LIST:
+        lengths, items = list_parts(array)
+        totals = np.concatenate([[0], np.cumsum(_outside(items, item_field(type_).type, at_path))])
+        sizes += np.diff(totals[np.cumsum(lengths)], prepend=0)
+    elif has_media(type_) and pa.types.is_struct(type_):
+        for field, child in zip(type_, array.flatten(), strict=True):
+            sizes += _outside(child, field.type, at_path)
+    return sizes
 
-    def rebuilt(rows: pa.RecordBatch, on_paths: Callable[[pa.Array, str], pa.Array]) -> pa.RecordBatch:
-        def column(name: str) -> pa.Array:
-            def leaf(array: pa.Array, source: pa.DataType, _: pa.DataType) -> pa.Array | None:
-                if kind_of(source) != IMAGE:
-                    return None if has_media(source) else array
-                has_paths = (
-                    dict(zip(source.names, array.flatten(), strict=True))["bytes"].null_count
-                    > array.null_count
-                )
-                return on_paths(array, name) if has_paths else array
 
-            return rebuild(rows[name], types[name], rows[name].type, leaf, Place(name))
+def outside_bytes(batch: pa.RecordBatch, at_path: int = 0) -> NDArray[np.int64]:
+    each = (_outside(batch[name], type_, at_path) for name, type_ in _media_types(batch.schema).items())
+    return sum(each, np.zeros(batch.num_rows, np.int64))
 
-        columns = [column(name) if name in types else rows[name] for name in rows.schema.names]
-        return make_batch(rows.schema, rows.num_rows, columns)
 
-    def signal(*_: object) -> pa.Array:
-        raise _HasPaths
+def in_pieces(batch: pa.RecordBatch, sizes: NDArray[np.int64]) -> Iterator[pa.RecordBatch]:
+    """Each with few enough `outside_bytes` to be read at once."""
+    ends, start = np.cumsum(sizes), 0
+    while start < batch.num_rows:
+        stop = max(int(ends.searchsorted(ends[start] - sizes[start] + PIECE_BYTES, "right")), start + 1)
+        yield batch[start:stop]
+        start = stop
 
-    def with_bytes(images: pa.Array, name: str) -> pa.Array:
-        children = dict(zip(images.type.names, images.flatten(), strict=True))
-        pairs = zip(children["bytes"].to_pylist(), children["path"].to_pylist(), strict=True)
-        data = [_contents(path, name, warn) if one is None and path else one for one, path in pairs]
-        children["bytes"] = pa.array(data, children["bytes"].type)
-        return make_struct(images.type, len(images), list(children.values()), validity(images))
 
-    try:
-        if types:
-            rebuilt(batch, signal)
-    except _HasPaths:
-        for start in range(0, batch.num_rows, ROWS_AT_ONCE):
-            yield rebuilt(batch.slice(start, ROWS_AT_ONCE), with_bytes)
-    else:
+def embedded(batch: pa.RecordBatch, warn: Warn | None) -> Iterator[pa.RecordBatch]:
+    """`warn` hears of plain paths that cannot be read. Without it they stay paths, and only references are read."""
+    if (
+        not (types := _media_types(batch.schema))
+        or not (sizes := outside_bytes(batch, GUESSED_BYTES if warn else 0)).any()
+    ):
         yield batch
+        return
+
+    def column(rows: pa.RecordBatch, name: str) -> pa.Array:
+        def leaf(array: pa.Array, source: pa.DataType, _: pa.DataType) -> pa.Array | None:
+            if not is_media(source):
+                return None if has_media(source) else array
+            return rewritten(array, lambda one: _with_contents(one, name, warn))
+
+        return rebuild(rows[name], types[name], rows[name].type, leaf, Place(name))
+
+    for rows in in_pieces(batch, sizes):
+        columns = [column(rows, name) if name in types else rows[name] for name in rows.schema.names]
+        yield make_batch(rows.schema, rows.num_rows, columns)
 
 
-def _contents(path: str, column: str, warn: Callable[[str], None]) -> bytes | None:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except (OSError, ValueError):
-        warn(f"some image files of column {column!r} cannot be read, so their rows hold only their paths.")
-        return None
+def _with_contents(one: StoredMedia, column: str, warn: Warn | None) -> tuple[bytes | None, str | None]:
+    if one.reference:
+        try:
+            return one.contents(), one.name
+        except TooLargeFile as error:
+            raise InputError(f"{error}. Filter out its row, or remove the column {column!r}.") from None
+    if warn and one.path:
+        try:
+            return one.contents(), one.path
+        except (OSError, ValueError):
+            warn(f"some files of column {column!r} cannot be read, so their rows hold only their paths.")
+    return one.data, one.path
+
+
+def exported_schema(schema: pa.Schema) -> pa.Schema:
+    """To other programs, bytes that are read on first touch are plain bytes."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return (
+            field.with_type(pa.large_binary()) if kind_of(field.type) == FILE else with_fields(field, plain)
+        )
+
+    is_same = not any(has_media(field.type) for field in schema)
+    return schema if is_same else pa.schema(map(plain, schema), schema.metadata)
+
+
+def exported(
+    batches: Iterator[pa.RecordBatch], schema: pa.Schema, warn: Warn | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Batches of `schema` as those of `exported_schema`, with no reference left."""
+    if not _media_types(schema):
+        yield from batches
+        return
+    target = exported_schema(schema)
+    for batch in batches:
+        for rows in embedded(make_batch(schema, batch.num_rows, list(map(batch.column, schema.names))), warn):
+            columns = [conform(rows[one.name], one.type, Place(one.name)) for one in target]
+            yield make_batch(target, rows.num_rows, columns)
+
+
+def exported_table(table: pa.Table) -> pa.Table:
+    if not any(has_media(field.type) for field in table.schema):
+        return table
+    return pa.Table.from_batches(
+        exported(iter(table.to_batches()), table.schema), exported_schema(table.schema)
+    )

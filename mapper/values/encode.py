@@ -21,13 +21,27 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
-from . import images, leaves, plain, tensors
+from . import audio, images, leaves, plain, tensors
 from .buffers import Lengths, TooLarge, from_numbers, make_list, make_struct, nulls
 from .conform import conform
 from .facts import PYTHON, TYPED, Bound, Facts, Form
 from .intake import converter_for
 from .json_values import StoredJson
-from .kinds import ARRAY, IMAGE, INT, JSON, JSON_VALUE, LIST, MAX_SMALL_OFFSET, NULL, STRUCT, plain_type
+from .kinds import (
+    ARRAY,
+    AUDIO,
+    FILE,
+    IMAGE,
+    INT,
+    JSON,
+    JSON_VALUE,
+    LIST,
+    MAX_SMALL_OFFSET,
+    NULL,
+    STRUCT,
+    plain_type,
+)
+from .media import FILE_TYPE, StoredFile, StoredMedia
 from .place import Locate, Place, Unstorable
 from .resolve import check_width, resolve_type
 from .survey import locate_items, note_lengths, survey
@@ -298,18 +312,36 @@ def _encode_like_arrays(values: Sequence[NDArray[Any]], site: Site) -> Encoded:
     return Encoded(tensors.to_column(values, type_), facts)
 
 
-def _encode_images(values: Sequence[images.StoredImage], site: Site) -> Encoded:
+def _encode_media(values: Sequence[StoredMedia], site: Site, type_: pa.DataType, form: Form) -> Encoded:
     unexpected = Site(Place(site.place.path), site.locate)
     columns = [encode([getattr(one, name) for one in values], unexpected).array for name in ("data", "path")]
-    children = [
-        conform(column, field.type, site.place)
-        for column, field in zip(columns, images.IMAGE_TYPE, strict=True)
-    ]
-    facts = Facts({Form(IMAGE, PYTHON): site.locate(0)}, len(values))
+    children = [conform(column, field.type, site.place) for column, field in zip(columns, type_, strict=True)]
+    return Encoded(make_struct(type_, len(values), children), Facts({form: site.locate(0)}, len(values)))
+
+
+def _encode_images(values: Sequence[images.StoredImage], site: Site) -> Encoded:
+    encoded = _encode_media(values, site, images.IMAGE_TYPE, Form(IMAGE, PYTHON))
     if (expected := site.place.expected) is not None and site.place.expected_kind == IMAGE:
         mode = images.mode_of(expected.type)
-        facts.misfits = mode is not None and any(one.mode != mode for one in values)
-    return Encoded(make_struct(images.IMAGE_TYPE, len(values), children), facts)
+        encoded.facts.misfits = mode is not None and any(one.mode != mode for one in values)
+    return encoded
+
+
+def _encode_files(values: Sequence[StoredFile], site: Site) -> Encoded:
+    return _encode_media(values, site, FILE_TYPE, Form(FILE, PYTHON))
+
+
+def _encode_audio(values: Sequence[audio.StoredAudio], site: Site) -> Encoded:
+    return _encode_groups(values, (one.settings for one in values), _encode_like_audio, site)
+
+
+def _encode_like_audio(values: Sequence[audio.StoredAudio], site: Site) -> Encoded:
+    type_ = audio.audio_type(values[0].settings)
+    encoded = _encode_media(values, site, type_, Form.of(AUDIO, PYTHON, type_))
+    if (expected := site.place.expected) is not None and site.place.expected_kind == AUDIO:
+        settings = audio.settings_of(expected.type)
+        encoded.facts.misfits = not all(one.fits(settings) for one in values)
+    return encoded
 
 
 def _encode_json(values: Sequence[StoredJson], site: Site) -> Encoded:
@@ -350,9 +382,12 @@ _ENCODERS: list[tuple[Any, Encoder]] = [
     (int, _encode_ints),
     (float, _built_by(functools.partial(leaves.packed, "d"))),
     ((list, tuple), _encode_lists),
+    (audio.Clip, _after(audio.store)),
     (dict, _encode_dicts),
     (np.ndarray, _encode_arrays),
     (images.StoredImage, _encode_images),
+    (audio.StoredAudio, _encode_audio),
+    (StoredFile, _encode_files),
     (StoredJson, _encode_json),
     (datetime.datetime, _by_clock(leaves.datetimes)),
     (datetime.timedelta, _by_clock(leaves.durations)),

@@ -14,8 +14,10 @@ import pyarrow as pa
 
 from ..errors import OptionError, suggest
 from ..stored import stored
-from . import images
+from . import audio, images
 from .kinds import (
+    AUDIO,
+    FILE,
     IMAGE,
     JSON,
     JSON_TAG,
@@ -23,6 +25,7 @@ from .kinds import (
     LIST,
     has_json,
     inner_fields,
+    is_their_audio,
     item_field,
     kind_of,
     with_fields,
@@ -51,6 +54,35 @@ class Image:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return new_feature, ("Image", self.mode)
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Takes a path, a file's bytes or a dict of `array` and `sampling_rate`. Reads as such a dict, with `path`.
+
+    The array is float32, at `sampling_rate` if one is given. Without `mono`, several channels are its rows.
+    """
+
+    sampling_rate: int | None = None
+    mono: bool = True
+
+    def __post_init__(self) -> None:
+        if (rate := self.sampling_rate) is not None:
+            if (
+                isinstance(rate, bool)
+                or not isinstance(rate, numbers.Real)
+                or rate % 1
+                or not 0 < int(rate) < 2**31
+            ):
+                raise OptionError(
+                    f"sampling_rate={rate!r} is not valid: it should be a whole number, such as 16000."
+                )
+            object.__setattr__(self, "sampling_rate", int(rate))
+        if not isinstance(self.mono, bool):
+            raise OptionError(f"mono={self.mono!r} is not valid: it should be True or False.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return new_feature, ("Audio", self.sampling_rate, self.mono)
 
 
 @dataclass(frozen=True, init=False)
@@ -100,7 +132,7 @@ class ClassLabel:
         return new_class_label, (self.names,)
 
 
-Feature = Json | Image | ClassLabel
+Feature = Json | Image | Audio | ClassLabel
 
 
 @stored
@@ -126,6 +158,8 @@ class _ListOf(list[Any]):
 def field_for(name: str, feature: Feature) -> pa.Field:
     if isinstance(feature, Image):
         return pa.field(name, images.tagged(images.IMAGE_TYPE, feature.mode))
+    if isinstance(feature, Audio):
+        return pa.field(name, audio.audio_type(audio.Settings(feature.sampling_rate, feature.mono)))
     if isinstance(feature, Json):
         return pa.field(name, pa.json_(), metadata={JSON_TAG: "1"})
     return labelled(pa.field(name, pa.int64()), feature.names)
@@ -139,6 +173,8 @@ def own_feature(field: pa.Field) -> Feature | None:
     """Of a field from `tagged_fields`, and not of those inside it."""
     if (kind := kind_of(field.type)) == IMAGE:
         return Image(images.mode_of(field.type))
+    if kind == AUDIO or is_their_audio(field.type):
+        return Audio(*audio.settings_of(field.type))
     if kind == JSON:
         return Json()
     names = (field.metadata or {}).get(LABELS_TAG)
@@ -155,7 +191,7 @@ def feature_of(field: pa.Field) -> Any:
     if feature := own_feature(field):
         return new_class_label(feature.names) if isinstance(feature, ClassLabel) else feature
     if not has_feature(field):
-        return field.type
+        return pa.large_binary() if kind_of(field.type) == FILE else field.type
     if kind_of(field.type) == LIST:
         return _ListOf([feature_of(item_field(field.type))])
     return {child.name: feature_of(child) for child in field.type}

@@ -20,7 +20,9 @@ except ImportError as error:
     raise OptionError('the "pandas" format needs pandas: pip install pandas') from error
 
 
-def to_frame(table: pa.Table, fields: dict[str, pa.Field]) -> tuple[pd.DataFrame, dict[str, Any]]:
+def to_frame(
+    table: pa.Table, fields: dict[str, pa.Field], in_job: bool = False
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The frame, and for each column what `is_as_given` needs to tell later if it was changed."""
     series, originals = {}, {}
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -28,7 +30,7 @@ def to_frame(table: pa.Table, fields: dict[str, pa.Field]) -> tuple[pd.DataFrame
         if kind_of(type_) in CONTAINERS:
             originals[name] = decode_column(column, type_, "python")
             series[name] = pd.Series(
-                np.fromiter(thaw(originals[name], "python"), object, len(column)), dtype=object
+                np.fromiter(thaw(originals[name], "python", in_job), object, len(column)), dtype=object
             )
         elif kind_of(type_) in NUMBERS and column.null_count and not is_encoded(type_):
             series[name] = column.to_pandas(types_mapper=pd.ArrowDtype)

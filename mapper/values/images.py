@@ -4,13 +4,15 @@ import contextlib
 import io
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import xxhash
 
+from ..extras import needed
 from .kinds import IMAGE_TAG, MODE_TAG
+from .media import MEDIA_STRUCT, StoredMedia, contents_at, with_tags
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _TIFF_MODES = ("CMYK", "F", "I", "I;16B", "LAB", "PA")
@@ -22,39 +24,28 @@ _ORIGIN = "_mapper_origin"
 
 
 def tagged(struct: pa.DataType, mode: str | None = None) -> pa.DataType:
-    first, *others = struct
-    tags = {**(first.metadata or {}), IMAGE_TAG: "1", **({MODE_TAG: mode} if mode else {})}
-    return pa.struct([first.with_metadata(tags), *others])
+    return with_tags(struct, {IMAGE_TAG: "1", **({MODE_TAG: mode} if mode else {})})
 
 
 def mode_of(type_: pa.DataType) -> str | None:
     return type_.field(0).metadata.get(MODE_TAG, b"").decode() or None
 
 
-IMAGE_TYPE = tagged(pa.struct([("bytes", pa.binary()), ("path", pa.string())]))
+IMAGE_TYPE = tagged(MEDIA_STRUCT)
 
 
 def _pillow() -> Any:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise ImportError("an image column needs Pillow: pip install pillow") from error
-    return Image
+    return needed("PIL.Image", "an image column")
 
 
 @dataclass
-class StoredImage:
-    """An image file's contents, or only its path."""
-
-    data: bytes | None
-    path: str | None = None
+class StoredImage(StoredMedia):
     mode: str | None = None
     """That in which it is read; or, on its way to being stored, that which it had."""
-    handed_out: object = field(default=None, compare=False)
-    """How it looked when a function was given it, which tells a change without a second decoding."""
 
     def open(self, remember: bool = False) -> Any:
-        image = _pillow().open(self.path or "" if self.data is None else io.BytesIO(self.data))
+        is_at_path = self.data is None and not self.reference and "://" not in (self.path or "")
+        image = _pillow().open(self.path or "" if is_at_path else io.BytesIO(self.contents()))
         image.load()
         if unturned := self.data is not None and _UNTURNED.fullmatch(self.path or ""):
             (exif := image.getexif())[_EXIF_ORIENTATION] = int(unturned[1])
@@ -65,6 +56,7 @@ class StoredImage:
             image = ImageOps.exif_transpose(image)
         is_converted = self.mode not in (None, image.mode)
         image = image.convert(self.mode) if is_converted else image
+        image.filename = "" if unturned else self.name or ""
         if remember:
             self.handed_out = appearance(image)
             setattr(image, _ORIGIN, None if is_converted else self)
@@ -93,7 +85,7 @@ def store(image: Any) -> StoredImage:
             if found := _as_its_file(image):
                 return found
         elif (origin := vars(image)[_ORIGIN]) and origin.handed_out == appearance(image):
-            return StoredImage(origin.data or _contents(origin.path), origin.path, image.mode)
+            return StoredImage(None if origin.reference else origin.contents(), origin.path, image.mode)
     if getattr(image, "is_animated", False) and image.format != "MPO":
         raise ValueError("the image has several frames; return image.copy() for one, or the file's bytes")
     if image.mode not in (*_PNG_MODES, *_TIFF_MODES):
@@ -106,11 +98,6 @@ def store(image: Any) -> StoredImage:
     return _unturned(buffer.getvalue(), image)
 
 
-def _contents(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
-
-
 def _as_its_file(image: Any) -> StoredImage | None:
     file, name = getattr(image, "fp", None), getattr(image, "filename", "")
     if file is not None and not getattr(file, "closed", False):
@@ -119,7 +106,7 @@ def _as_its_file(image: Any) -> StoredImage | None:
         data = file.read()
         file.seek(position)
     elif name:
-        data = _contents(name)
+        data = contents_at(name)
     else:
         return None
     again = _pillow().open(io.BytesIO(data))

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from .facts import INPUT, TYPED, Bound, Facts, Form
-from .features import UNLABELLED, ClassLabel, Image, has_feature, own_feature
+from .features import UNLABELLED, Audio, ClassLabel, Image, has_feature, own_feature
 from .kinds import ARRAY, LABELS_TAG, LIST, inner_fields, kind_of, with_fields
 
 _ANY = Facts({Form(ARRAY, TYPED): 0}, lowest=Bound(UNLABELLED - 1, 0))
@@ -16,7 +16,7 @@ def still_holds(field: pa.Field, facts: Facts) -> bool:
         case ClassLabel(names):
             bounds = filter(None, (facts.lowest, facts.highest))
             return all(UNLABELLED <= bound.value < len(names) for bound in bounds)
-        case Image():
+        case Image() | Audio():
             return not facts.misfits
     if kind_of(field.type) == LIST and any(form.kind == ARRAY for form in facts.forms):
         return not has_feature(field)  # No fact tells what the arrays held.

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from . import images, tensors
+from . import audio, images
 from .decode import decode
-from .features import UNLABELLED, ClassLabel, Image, Json, features_in, has_feature, own_feature
+from .features import UNLABELLED, Audio, ClassLabel, Image, Json, features_in, has_feature, own_feature
 from .json_values import StoredJson
-from .kinds import JSON, JSON_VALUE, LIST, STRING, is_json_text, kind_of, with_fields
+from .kinds import AUDIO, FILE, JSON, JSON_VALUE, LIST, STRING, is_json_text, kind_of, with_fields
+from .media import StoredFile, StoredMedia
 from .place import Place
+from .tensors import as_numpy
 
 
 def converter_for(place: Place) -> Callable[[Any], Any] | None:
@@ -30,20 +32,21 @@ def converter_for(place: Place) -> Callable[[Any], Any] | None:
             return functools.partial(_label, label)
         case Image() if place.is_declared:
             return _image
+        case Audio() if place.expected_kind == AUDIO:
+            settings = audio.settings_of(place.expected.type)
+            return functools.partial(_audio, settings) if place.is_declared else _audio_if_it_is
+    if place.expected_kind == FILE:
+        return _file_if_it_is
     is_list_of_features = place.is_declared and place.expected_kind == LIST and has_feature(place.expected)
     return _items if is_list_of_features else None
 
 
-def _as_numpy(value: Any) -> Any:
-    return tensors.torch_to_numpy(value) if tensors.is_torch_tensor(type(value)) else value
-
-
 def _items(value: Any) -> Any:
-    return list(value) if isinstance(value := _as_numpy(value), np.ndarray) and value.ndim else value
+    return list(value) if isinstance(value := as_numpy(value), np.ndarray) and value.ndim else value
 
 
 def _json(value: Any) -> StoredJson:
-    return value if isinstance(value, StoredJson) else StoredJson.of(_as_numpy(value))
+    return value if isinstance(value, StoredJson) else StoredJson.of(as_numpy(value))
 
 
 def _json_if_it_is(value: Any) -> Any:
@@ -66,30 +69,56 @@ def _label(label: ClassLabel, value: Any) -> int:
     return int(value)
 
 
-def _image(value: Any) -> Any:
-    value = _as_numpy(value)
+def _file_in(value: Any) -> tuple[bytes | None, str | None] | None:
+    """The bytes and the path of a value that is a file."""
+    if isinstance(value, StoredMedia):
+        return value.data, value.path
     if isinstance(value, Mapping) and value and value.keys() <= {"bytes", "path"}:
         data, path = value.get("bytes"), value.get("path")
-        return images.StoredImage(data, path) if data is not None else _image(path)
+        return (data, path) if data is not None else _file_in(path)
     if isinstance(value, str | os.PathLike):
         path = os.fspath(value)
-        return images.StoredImage(None, path if "://" in path else os.path.abspath(path))
-    if isinstance(value, bytes | bytearray | memoryview):
-        return images.StoredImage(bytes(value))
-    if isinstance(value, np.ndarray):
-        return images.from_pixels(value)
+        return None, path if "://" in path else os.path.abspath(path)
+    return (bytes(value), None) if isinstance(value, bytes | bytearray | memoryview) else None
+
+
+def _image(value: Any) -> Any:
     if isinstance(value, images.StoredImage) or images.is_image(type(value)):
         return value
+    if file := _file_in(value):
+        return images.StoredImage(*file)
+    if isinstance(value := as_numpy(value), np.ndarray):
+        return images.from_pixels(value)
     raise ValueError(f"an image is a path, bytes, an array or a PIL image, and not {type(value).__name__}")
+
+
+def _audio(settings: audio.Settings, value: Any) -> audio.StoredAudio:
+    """The column's settings hold for whatever it is given."""
+    value = audio.store(value) if isinstance(value, audio.Clip) else value
+    if isinstance(value, Mapping) and value.keys() >= audio.SAMPLE_KEYS:
+        value = audio.from_samples(value)
+    if file := _file_in(value):
+        return audio.StoredAudio(*file, settings)
+    raise ValueError(
+        f"audio is a path, bytes, or a dict of array and sampling_rate, and not {type(value).__name__}"
+    )
+
+
+def _audio_if_it_is(value: Any) -> Any:
+    return audio.from_samples_if_exact(value) or value if type(value) is dict else value
+
+
+def _file_if_it_is(value: Any) -> Any:
+    return StoredFile(value) if type(value) is bytes else value
 
 
 def must_convert(field: pa.Field, declared: pa.Field) -> bool:
     """Whether Arrow data must go through `values_of` to gain the declared features. Both are tagged."""
-    wanted = features_in(declared)
-    is_same = [type(one) if isinstance(one, Image) else one for one in features_in(field)] == [
-        type(one) if isinstance(one, Image) else one for one in wanted
-    ]
-    return bool(wanted) and not (is_same and field.type == declared.type)
+    has, wanted = (
+        [type(one) if isinstance(one, Image | Audio) else one for one in features_in(each)]
+        for each in (field, declared)
+    )
+    return bool(wanted) and not (has == wanted and field.type == declared.type)
 
 
 def values_of(array: pa.Array, field: pa.Field, place: Place) -> list[Any]:

@@ -11,6 +11,10 @@ ARRAY_TAG = b"mapper.array"
 SHAPED_TAG = b"mapper.shaped"
 IMAGE_TAG = b"mapper.image"
 MODE_TAG = b"mapper.mode"
+AUDIO_TAG = b"mapper.audio"
+FILE_TAG = b"mapper.file"
+THEIR_AUDIO_TAG = b"mapper.hf_audio"
+"""Makes no kind: it tells only how a struct is read."""
 # These two types have no child, so their tags sit on their own field.
 JSON_TAG = b"mapper.json"
 LABELS_TAG = b"mapper.labels"
@@ -24,8 +28,10 @@ MAX_SMALL_OFFSET = 2**31 - 1
 NULL, BOOL, INT, FLOAT, DECIMAL, STRING, BYTES = "null", "bool", "int", "float", "decimal", "string", "bytes"
 DATE, TIME, DURATION, NAIVE, AWARE = "date", "time", "duration", "naive datetime", "aware datetime"
 LIST, STRUCT, ARRAY, IMAGE, JSON, OTHER = "list", "struct", "array", "image", "json", "other"
+AUDIO, FILE = "audio", "file"
+MEDIA = (IMAGE, AUDIO, FILE)
 NUMBERS = (BOOL, INT, FLOAT)
-CONTAINERS = (LIST, STRUCT, ARRAY, IMAGE, JSON, OTHER)
+CONTAINERS = (LIST, STRUCT, ARRAY, *MEDIA, JSON, OTHER)
 
 _KINDS_OF_TYPES = {
     NULL: [pa.null()],
@@ -47,6 +53,7 @@ _KINDS_OF_TYPES = {
     STRUCT: [pa.struct([])],
 }
 _KIND_BY_ID = {example.id: kind for kind, examples in _KINDS_OF_TYPES.items() for example in examples}
+_KIND_BY_TAG = {IMAGE_TAG: IMAGE, AUDIO_TAG: AUDIO, FILE_TAG: FILE, SHAPED_TAG: ARRAY}
 _WITHOUT_PARAMETERS = {
     example.id: example for kind in (NULL, *NUMBERS, STRING, DATE) for example in _KINDS_OF_TYPES[kind]
 }
@@ -59,7 +66,7 @@ def kind_of(type_: pa.DataType) -> str:
     if kind == LIST and types.is_large_list(type_) and ARRAY_TAG in (type_.value_field.metadata or ()):
         return ARRAY
     if kind == STRUCT and type_.num_fields and (tags := type_.field(0).metadata):
-        return IMAGE if IMAGE_TAG in tags else ARRAY if SHAPED_TAG in tags else STRUCT
+        return next((tagged for tag, tagged in _KIND_BY_TAG.items() if tag in tags), STRUCT)
     if kind == OTHER and extension_name(type_) in (FIXED_TENSOR, VARIABLE_TENSOR):
         return ARRAY
     if kind == OTHER and type_ == JSON_VALUE:
@@ -157,8 +164,22 @@ def without_view_dictionaries(field: pa.Field) -> pa.Field:
     return with_fields(field, without_view_dictionaries) if type_.num_fields else field
 
 
+def is_their_audio(type_: pa.DataType) -> bool:
+    is_pair = types.is_struct(type_) and type_.num_fields == 2 and set(type_.names) == {"bytes", "path"}
+    return bool(is_pair and THEIR_AUDIO_TAG in (type_.field(0).metadata or ()))
+
+
+def is_media(type_: pa.DataType) -> bool:
+    return kind_of(type_) in MEDIA or is_their_audio(type_)
+
+
 def has_media(type_: pa.DataType) -> bool:
-    return contains(type_, lambda one: kind_of(one) == IMAGE)
+    return contains(type_, is_media)
+
+
+def opens_files(type_: pa.DataType) -> bool:
+    """Whether handing a value out reads or decodes a file."""
+    return contains(type_, lambda one: kind_of(one) in MEDIA)
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from . import images
-from .features import ClassLabel, Image, Json, has_feature, labelled, own_feature
+from . import audio, images
+from .features import Audio, ClassLabel, Image, Json, has_feature, labelled, own_feature
 from .kinds import (
     IMAGE,
     JSON_TAG,
     JSON_VALUE,
     LIST,
     STRUCT,
+    THEIR_AUDIO_TAG,
     contains,
     has_json,
     is_json_text,
@@ -67,6 +68,9 @@ def _tag(field: pa.Field, feature: Any) -> pa.Field:
         return labelled(field, feature["names"])
     if name == "Image" and kind in (STRUCT, IMAGE):
         return field.with_type(images.tagged(type_, feature.get("mode")))
+    if name == "Audio" and kind == STRUCT and set(type_.names) == {"bytes", "path"}:
+        settings = audio.Settings(feature.get("sampling_rate"), feature.get("mono") is not False)
+        return field.with_type(audio.tagged(type_, settings, THEIR_AUDIO_TAG))
     if kind == STRUCT and name == "Sequence":  # Before version 4, one of dicts was stored as a dict of lists.
         feature = {key: [inner] for key, inner in feature["feature"].items()}
     return with_fields(
@@ -82,6 +86,8 @@ def as_hugging_face(field: pa.Field) -> Any:
             return {"names": names, "_type": "ClassLabel"}
         case Image(mode):
             return {"mode": mode, "_type": "Image"}
+        case Audio(sampling_rate):
+            return {"sampling_rate": sampling_rate, "_type": "Audio"}
         case Json():
             return {"_type": "Json"}
     if pa.types.is_struct(type_):

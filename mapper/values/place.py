@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from ..errors import SchemaError
-from .kinds import IMAGE, LIST, STRUCT, item_field, kind_of
+from .kinds import LIST, MEDIA, STRUCT, item_field, kind_of
 
 MAX_DEPTH = 60
 """Arrow's file readers stop at 64 levels."""
@@ -39,7 +39,7 @@ class Place:
 
     def child(self, name: str) -> Place:
         found = None
-        if self.expected is not None and self.expected_kind in (STRUCT, IMAGE):
+        if self.expected is not None and self.expected_kind in (STRUCT, *MEDIA):
             index = self.expected.type.get_field_index(name)
             found = self.expected.type.field(index) if index >= 0 else None
         return self._inner(f".{name}", found)

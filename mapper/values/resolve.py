@@ -6,23 +6,26 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..errors import SchemaError
-from . import tensors
+from . import audio, tensors
 from .casts import dictionary_capacity
 from .facts import INPUT, PYTHON, TYPED, Facts, Form
 from .images import IMAGE_TYPE
 from .kinds import (
     ARRAY,
+    AUDIO,
     AWARE,
     BYTES,
     DATE,
     DECIMAL,
     DURATION,
+    FILE,
     FLOAT,
     IMAGE,
     INT,
     JSON,
     JSON_VALUE,
     LIST,
+    MEDIA,
     NAIVE,
     NULL,
     OTHER,
@@ -30,17 +33,20 @@ from .kinds import (
     STRUCT,
     TIME,
     is_large,
+    is_their_audio,
     item_field,
     kind_of,
     plain_type,
     same_type,
     with_item,
 )
+from .media import FILE_TYPE
 from .place import Place
 
 MAX_EXACT_INT_IN_FLOAT = 2**53
 MAX_COLUMNS = 20_000
 MAX_FIELDS = 2_000
+_FILE_KEYS = {"bytes", "path"}
 _UNITS = ("s", "ms", "us", "ns")
 
 
@@ -83,8 +89,13 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
     kinds = {form.kind for form in forms}
     if ARRAY in kinds and kinds <= {ARRAY, LIST}:
         return _resolve_arrays(facts, forms, place)
-    if kinds == {STRUCT, IMAGE} and place.expected_kind == IMAGE:
+    is_file = place.expected_kind == IMAGE or facts.fields.keys() <= _FILE_KEYS
+    if place.expected_kind in MEDIA and kinds == {STRUCT, place.expected_kind} and is_file:
         return expected
+    if AUDIO in kinds and all(
+        form.field_bytes and (form.kind == AUDIO or is_their_audio(form.type)) for form in forms
+    ):
+        return _resolve_audio(facts, forms, place)
     if len(kinds) > 1 and kinds != {INT, FLOAT}:
         first = forms[0]
         others = [form for form in forms if form.kind != first.kind]
@@ -97,6 +108,8 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
         return _resolve_struct(facts, forms, place)
     if kind == JSON:
         return JSON_VALUE
+    if kind == FILE:
+        return FILE_TYPE
     if kind == IMAGE:
         if facts.misfits and (kept := [form for form in forms if form.origin == INPUT]):
             raise Conflict(
@@ -241,11 +254,33 @@ def _are_map_entries(item: pa.Field, facts: Facts, slots: int) -> bool:
 def _resolve_struct(facts: Facts, forms: list[Form], place: Place) -> pa.DataType:
     check_width(len(facts.fields), place)
     old_names = []
-    if place.expected is not None and place.expected_kind in (STRUCT, IMAGE):
+    if place.expected is not None and place.expected_kind in (STRUCT, *MEDIA):
         old_names = [field.name for field in place.expected.type]
+    if place.expected_kind in MEDIA and not facts.fields.keys() <= _FILE_KEYS:
+        place = Place(
+            place.path, depth=place.depth
+        )  # Or else it would read as a file, without its other keys.
     names = [name for name in old_names if name in facts.fields]
     names += sorted(facts.fields.keys() - set(names), key=lambda name: (facts.fields[name].position, name))
     return pa.struct([resolve(name, facts.fields[name], place.child(name), facts.count) for name in names])
+
+
+def _resolve_audio(facts: Facts, forms: list[Form], place: Place) -> pa.DataType:
+    fits_old = (
+        place.expected_kind == AUDIO and not facts.misfits and all(form.origin != TYPED for form in forms)
+    )
+    if place.expected is not None and fits_old:
+        return place.expected.type
+    by_settings = {audio.settings_of(form.type): form for form in reversed(forms)}
+    if len(by_settings) > 1:
+        (first, first_form), (second, second_form) = list(by_settings.items())[:2]
+        raise Conflict(
+            f"column {place.path!r} has audio that is read as Audio{tuple(first)} at row {facts.forms[first_form]} "
+            f"and as Audio{tuple(second)} at row {facts.forms[second_form]}.",
+            "Declare one mapper.Audio for it, with schema= or cast_column.",
+            (facts.forms[first_form], facts.forms[second_form]),
+        )
+    return audio.audio_type(*by_settings)
 
 
 def _resolve_arrays(facts: Facts, forms: list[Form], place: Place) -> pa.DataType:
@@ -291,7 +326,7 @@ def _nests(list_type: pa.DataType, array_type: pa.DataType, rank: int) -> bool:
 def _describe(form: Form) -> str:
     if form.kind == ARRAY:
         return f"a {tensors.rank_of(form.type)}-D {tensors.dtype_name_of(form.type)} array"
-    return str(form.type) if form.field_bytes and form.kind not in (IMAGE, JSON) else form.kind
+    return str(form.type) if form.field_bytes and form.kind not in (*MEDIA, JSON) else form.kind
 
 
 def _conflict(facts: Facts, place: Place, first: Form, second: Form) -> Conflict:

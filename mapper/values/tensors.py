@@ -41,6 +41,16 @@ def torch_to_numpy(tensor: Any) -> NDArray[Any]:
     return array
 
 
+def as_numpy(value: Any) -> Any:
+    return torch_to_numpy(value) if is_torch_tensor(type(value)) else value
+
+
+def to_torch(array: NDArray[Any]) -> Any:
+    import torch
+
+    return torch.from_numpy(array)
+
+
 @functools.lru_cache(maxsize=256)  # NumPy works a dtype's name out in Python, each time.
 def dtype_name(dtype: np.dtype[Any]) -> str | None:
     """The name under which arrays of this dtype are stored, if they can be."""

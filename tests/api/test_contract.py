@@ -22,6 +22,7 @@ from mapper.cli import main
 
 ERRORS = ["CorruptDataError", "InputError", "MapError", "OutputError", "SchemaError"]
 OTHER_NAMES = [
+    "Audio",
     "ClassLabel",
     "Image",
     "Json",
@@ -38,9 +39,9 @@ OTHER_NAMES = [
 MEMBERS = {
     "Pool": "close config filter flat_map map preview reduce resume submit",
     "Dataset": """
-        cast_column column_names failures features filter flat_map history iter map path remove_columns
-        rename_columns save schema select select_columns shard shuffle to_arrow to_hf to_pandas to_parquet
-        train_test_split with_format
+        cast_column column_names failures features filter flat_map history iter map num_rows path remove_columns
+        rename_columns save schema select select_columns shard show shuffle to_arrow to_hf to_pandas to_parquet
+        train_test_split with_format with_transform
     """,
 }
 MAP_DEFAULTS = {
@@ -96,7 +97,7 @@ def keyword_defaults(function):
 def test_the_defaults(monkeypatch, tmp_path):
     assert keyword_defaults(mapper.Pool.map) == MAP_DEFAULTS
     assert keyword_defaults(mapper.load) == dict.fromkeys(
-        ["split", "columns", "schema", "file_format", "encoding", "delimiter"]
+        ["name", "split", "columns", "schema", "file_format", "encoding", "delimiter"]
     ) | {"partial": False}
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MAPPER_CACHE_DIR")

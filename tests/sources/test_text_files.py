@@ -17,7 +17,7 @@ from helpers import listing, slow, write_arrow
 import mapper
 from mapper.fs.paths import stamp_of
 from mapper.results.converted import converted_path
-from mapper.sources import convert
+from mapper.sources import compression, drafts
 from mapper.sources.formats import json as json_reader
 from mapper.sources.text import csv_records
 from mapper.sources.text import file as text_file
@@ -230,7 +230,7 @@ def test_schema_and_file_format_settle_what_a_file_does_not_say(load):
     with pytest.raises(mapper.InputError, match=r"line 3: '1\.5' in column 'n'"):
         load("t.csv", "n\n1\n1.5\n2\n", schema={"n": pa.int8()})
     with pytest.raises(mapper.InputError, match="file_format="):
-        load("t.txt", "a,b\n")
+        load("t.dat", "a,b\n")
 
 
 @pytest.mark.parametrize(
@@ -254,7 +254,7 @@ def test_records_that_straddle_the_readers_buffer(load, monkeypatch):
 def test_a_file_is_converted_once_into_the_pools_cache_with_progress(
     make_pool, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(convert, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(drafts, "QUIET_SECONDS", 0)
     (path := tmp_path / "t.csv").write_text(CSV)
     pool = make_pool(workers=0, progress=True)
     pool.map(lambda row: None, path)
@@ -399,7 +399,7 @@ def test_a_lone_carriage_return_is_named(load, row):
 
 
 def test_zstd_with_the_longest_window(load):
-    zstd = text_file.zstd
+    zstd = compression.zstd
     packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
     content = (
         packer.compress(LINES.encode()) + packer.flush()

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -14,23 +13,14 @@ from ...errors import InputError
 from ...fs.interface import Stamp
 from ...fs.paths import fs_of
 from ...stored import stored
-from ...values.batches import compact, cut, size_of
+from ...values.batches import size_of
 from ...values.kinds import contains
 from ..fragment import InputFile, Reader
 from ..headers import Header, file_headers, stream_headers
-from ..source import PIECE_BYTES
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
-
-
-def write_stream(sink: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    """In pieces small enough to be read one at a time."""
-    with pa.ipc.new_stream(pa.PythonFile(sink, "w"), schema) as writer:
-        for batch in batches:
-            for piece in cut(batch, batch.num_rows, PIECE_BYTES):
-                writer.write_batch(compact(piece))
 
 
 def _starts(headers: list[Header]) -> tuple[int, ...]:

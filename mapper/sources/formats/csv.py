@@ -8,13 +8,14 @@ from ...values.buffers import make_batch
 from ...values.casts import Inexact
 from ...values.features import has_feature
 from ...values.metadata import tagged_fields
+from ..drafts import StartOver
 from ..options import FileOptions
 from ..text.cells import empty_as_null
 from ..text.csv_heading import find_heading, stated_heading
 from ..text.csv_records import BadQuoting, Dialect
 from ..text.csv_rows import CsvRows
 from ..text.csv_types import ColumnJudge
-from ..text.file import StartOver, TextFile
+from ..text.file import TextFile
 
 
 class CsvReader:

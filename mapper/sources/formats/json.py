@@ -16,8 +16,9 @@ from ...values.columns import columns_of
 from ...values.metadata import features_of
 from ...values.resolve import Conflict, TooWide
 from ...values.tables import Rows, SchemaRules, TableBuilder, UnstorableRow
+from ..drafts import StartOver
 from ..options import FileOptions
-from ..text.file import StartOver, TextFile, count_newlines
+from ..text.file import TextFile, count_newlines
 from ..text.json_lines import is_plain, leaves_of, read_lines
 from ..text.mixed_kinds import Kinds, keep_as_json, warning_about
 

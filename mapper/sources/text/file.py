@@ -1,62 +1,25 @@
 """A text file's characters, and messages about its lines."""
 
-import bz2
 import codecs
-import gzip
 import itertools
 import json
-import lzma
 import math
 import re
-import sys
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Iterator
 
 import charset_normalizer
-import filetype
 import numpy as np
-import pyarrow as pa
 
 from ...errors import InputError
 from ...fs.errors import unreadable_input
 from ...fs.paths import fs_of
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from ..compression import DAMAGE, unpacked
 
 MAX_RECORD_CHARS = 128 << 20
 BLOCK_BYTES = 64 << 10
 _HIGH_BYTES = bytes(range(128, 256))
 _MOJIBAKE = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|^\xef\xbb\xbf")
 """Another script, or UTF-8. Windows-1252 would turn these into letters without complaint."""
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, pa.ArrowException)
-
-
-def _only_member(raw: IO[bytes]) -> IO[bytes]:
-    archive = zipfile.ZipFile(raw)
-    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-    if len(names) != 1:
-        what = (
-            "an Excel workbook. Export it as CSV"
-            if "[Content_Types].xml" in names
-            else "an archive. Unpack it"
-        )
-        raise RuntimeError(f"it is {what}")
-    return archive.open(names[0])
-
-
-_UNPACKERS: dict[str | None, Callable[[IO[bytes]], Any]] = {
-    "gz": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    "zst": lambda raw: zstd.open(raw, options={zstd.DecompressionParameter.window_log_max: 31}),
-    "lz4": lambda raw: pa.CompressedInputStream(raw, "lz4"),
-    "zip": _only_member,
-}
 
 
 def _encoding_of(blocks: Iterator[bytes]) -> str:
@@ -79,10 +42,6 @@ def count_newlines(data: bytes | memoryview) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-class StartOver(Exception):
-    """A reader has learnt something that changes how it reads the file from the top."""
-
-
 class TextFile:
     def __init__(self, path: str, encoding: str | None) -> None:
         self.path = path
@@ -103,15 +62,13 @@ class TextFile:
     def _blocks(self) -> Iterator[bytes]:
         try:
             with fs_of(self.path).open(self.path) as raw:
-                unpack = _UNPACKERS.get(filetype.guess_extension(raw.read(BLOCK_BYTES) or b" "))
-                raw.seek(0)
-                file = unpack(raw) if unpack else raw
+                file = unpacked(raw)
                 while block := file.read(BLOCK_BYTES):
                     self.bytes_read = raw.tell()
                     yield block
         except RuntimeError as error:
             raise InputError(f"cannot read {self.path}: {error}.") from None
-        except (OSError, *_DAMAGE) as error:
+        except (OSError, *DAMAGE) as error:
             raise unreadable_input(self.path, error) from error
 
     def pieces(self) -> Iterator[bytes]:

@@ -12,10 +12,11 @@ from ...stored import stored
 from ...values.batches import conform_in_pieces
 from ...values.buffers import make_batch
 from ...values.columns import arrow_column
+from ...values.embedding import in_pieces, outside_bytes
 from ...values.encode import Site
 from ...values.facts import INPUT
 from ...values.intake import must_convert
-from ...values.kinds import same_type, schema_to_bytes
+from ...values.kinds import opens_files, same_type, schema_to_bytes
 from ...values.metadata import features_of, metadata_for, overrides, tagged_fields, with_declared
 from ...values.place import Place
 from ...values.portable import from_portable, original_schema
@@ -134,6 +135,15 @@ class Cast(_ColumnView):
 
     def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch
+
+    def _convert_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        lost = [
+            one.name for one in self.inner.schema if opens_files(one.type) and one.name in self.schema.names
+        ]
+        if lost := [name for name in lost if not opens_files(self.schema.field(name).type)]:
+            # A few bytes of references become their files.
+            batches = (piece for one in batches for piece in in_pieces(one, outside_bytes(one.select(lost))))
+        return super()._convert_all(batches)
 
     def pruned(self, names: Sequence[str]) -> Source:
         wanted, stored_names = set(names), set(self.inner.schema.names)

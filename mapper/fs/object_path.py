@@ -1,39 +1,59 @@
-"""The part of `pathlib.Path` that this package uses, for S3."""
+"""The part of `pathlib.Path` that this package uses, for object stores."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import fnmatch
+import functools
+import importlib
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .s3_client import requesting
-from .s3_files import SCHEME, RangedFile, client_of
+_STORES = {"s3": "s3.S3", "hf": "hub.Hub", "http": "web.Web", "https": "web.Web"}
+_OTHER_STORES = "any_store.AnyStore"
+
+
+@functools.cache
+def store_of(scheme: str) -> Any:
+    """An `ObjectStore`. Imported on first use, which most workers never make."""
+    module, _, name = _STORES.get(scheme, _OTHER_STORES).partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)(scheme)
 
 
 class ObjectStat(NamedTuple):
     st_size: int
     st_mtime_ns: int
     is_folder: bool
+    tag: str = ""
+    """What a listing has to tell one version of an object from the next."""
+
+
+def no_such_object(address: object) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, "there is no such object", str(address))
 
 
 @dataclass(frozen=True, order=True)
-class S3Path:
+class ObjectPath:
     """Not path-like, so that `os` and `open` refuse it. A folder is a prefix that some key has."""
 
+    scheme: str
     key: str
-    """Starts with the bucket."""
+    """Starts with the bucket or the host."""
     listed: ObjectStat | None = field(default=None, compare=False)
     """What the listing that gave this path said of it, which saves a request."""
 
     def __str__(self) -> str:
-        return SCHEME + self.key
+        return f"{self.scheme}://{self.key}"
 
-    def __truediv__(self, name: str) -> S3Path:
-        return S3Path(f"{self.key}/{name}")
+    def __truediv__(self, name: str) -> ObjectPath:
+        return ObjectPath(self.scheme, f"{self.key}/{name}")
+
+    @property
+    def _store(self) -> Any:
+        return store_of(self.scheme)
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -48,20 +68,20 @@ class S3Path:
         return posixpath.splitext(self.key)[1]
 
     @property
-    def parent(self) -> S3Path:
-        return S3Path(posixpath.dirname(self.key) or self.key)
+    def parent(self) -> ObjectPath:
+        return ObjectPath(self.scheme, posixpath.dirname(self.key) or self.key)
 
     @property
-    def parents(self) -> list[S3Path]:
-        return [S3Path("/".join(self.parts[:count])) for count in range(len(self.parts) - 1, 0, -1)]
+    def parents(self) -> list[ObjectPath]:
+        counts = range(len(self.parts) - 1, 0, -1)
+        return [ObjectPath(self.scheme, "/".join(self.parts[:count])) for count in counts]
 
     def _find(self) -> ObjectStat | None:
-        with requesting(str(self)):
-            return self.listed or _stat_of(client_of(self.key).get_file_info(self.key))
+        return self.listed or self._store.find(self.key)
 
     def stat(self) -> ObjectStat:
         if (found := self._find()) is None:
-            raise FileNotFoundError(errno.ENOENT, "there is no such object", str(self))
+            raise no_such_object(self)
         return found
 
     def exists(self) -> bool:
@@ -70,47 +90,33 @@ class S3Path:
     def is_dir(self) -> bool:
         return (found := self._find()) is not None and found.is_folder
 
-    def _list(self, *, recursive: bool) -> list[S3Path]:
-        from pyarrow.fs import FileSelector
+    def _list(self, *, recursive: bool) -> Iterator[ObjectPath]:
+        return (ObjectPath(self.scheme, *one) for one in self._store.entries(self.key, recursive=recursive))
 
-        with requesting(str(self)):
-            selector = FileSelector(self.key, allow_not_found=True, recursive=recursive)
-            return [S3Path(one.path, _stat_of(one)) for one in client_of(self.key).get_file_info(selector)]
-
-    def iterdir(self) -> Iterator[S3Path]:
+    def iterdir(self) -> Iterator[ObjectPath]:
         """Empty for a folder that does not exist."""
-        return iter(self._list(recursive=False))
+        return self._list(recursive=False)
 
-    def glob(self, pattern: str) -> Iterator[S3Path]:
+    def glob(self, pattern: str) -> Iterator[ObjectPath]:
         wanted, depth = pattern.split("/"), len(self.parts)
         found = self._list(recursive=len(wanted) > 1 or pattern == "**")
         return (path for path in found if _matches(path.parts[depth:], wanted))
 
     def read_bytes(self) -> bytes:
-        return RangedFile(self.key).read()
+        with self._store.open(self) as file:
+            return bytes(file.read())
 
     def unlink(self, missing_ok: bool = False) -> None:
-        ignored = (FileNotFoundError,) if missing_ok else ()
-        with contextlib.suppress(*ignored), requesting(str(self)):
-            client_of(self.key).delete_file(self.key)
-
-    def remove_tree(self) -> None:
-        with contextlib.suppress(FileNotFoundError), requesting(str(self)):
-            client_of(self.key).delete_dir(self.key)
+        with contextlib.suppress(*[FileNotFoundError] * missing_ok):
+            self._store.delete(self.key)
 
     def rmdir(self) -> None:
-        """Arrow leaves an empty object in place of a folder whose last file it deletes."""
-        if not self._list(recursive=False):
-            self.remove_tree()
+        """Some clients leave an empty object in place of a folder whose last file they delete."""
+        if not any(self.iterdir()):
+            self._store.remove_folder(self)
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """A folder is there once something is in it."""
-
-
-def _stat_of(info: Any) -> ObjectStat | None:
-    if info.type.name == "NotFound":
-        return None
-    return ObjectStat(info.size or 0, info.mtime_ns or 0, not info.is_file)
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
