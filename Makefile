@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # Or each of the hundreds of processes that the tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help bytecode demo test test-cluster test-slow test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-vision test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-media bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -18,12 +18,24 @@ demo: $(VENV)/.installed ## Install, then edit and rerun a pipeline over the sta
 test: $(VENV)/.installed-dev bytecode ## Install, then run the tests
 	$(BIN)/pytest -n auto $(ARGS)
 
-test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and an S3 server, then test with them on loopback
+test-cluster: $(VENV)/.installed-cluster bytecode ## Install Ray and the stores' servers, then test with them on loopback
 	benchmarks/offline $(BIN)/pytest -n 2 --dist loadgroup -m 'cluster and not slow' $(ARGS)
 
 test-slow: $(VENV)/.installed-slow bytecode ## The tests that are too long or large for every commit
-	$(BIN)/pytest -m '(slow or hypothesis) and not cluster' --hypothesis-profile thorough
+	$(BIN)/pytest -m '(slow or hypothesis) and not cluster and not vision' --hypothesis-profile thorough
 	benchmarks/offline $(BIN)/pytest -m 'slow and cluster'
+	$(MAKE) test-vision
+
+VISION ?= .venv-vision
+
+# timm needs torchvision, which fits only the torch that it was built with. That pair takes 6 GB.
+test-vision: $(VISION)/.installed $(VENV)/.installed-dev bytecode ## The example that needs timm, in an environment of its own
+	VISION_PYTHON=$(abspath $(VISION))/bin/python $(BIN)/pytest -m vision
+
+$(VISION)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VISION)
+	$(VISION)/bin/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 timm --editable '.[images]'
+	touch $@
 
 lint: $(VENV)/.installed-dev ## ruff on all code; mypy and the layers on the source
 	$(BIN)/ruff check .
@@ -70,6 +82,9 @@ bench-reuse: $(PEERS)/.installed bytecode ## Adding a column beside Lance and `d
 
 bench-calls: $(VENV)/.installed-dev bytecode ## Calls to a slow service: under a rate, beside a bare loop, and as previewed
 	$(BIN)/python -m benchmarks.calls
+
+bench-media: $(PEERS)/.installed bytecode ## Opening and decoding images and audio beside a floor, `datasets` and Daft
+	benchmarks/offline $(PEERS)/bin/python -m benchmarks.media $(ARGS)
 
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)

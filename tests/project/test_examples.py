@@ -2,13 +2,16 @@
 
 import base64
 import io
+import os
 import re
+import sys
 import sysconfig
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import REPOSITORY
+from media import clip, pictures, tone
 
 import mapper
 
@@ -36,8 +39,8 @@ def test_decode_audio(scripts, tmp_path):
     scripts.python(EXAMPLES / "decode_audio.py", "audio", "--clips", 10)
     clips, decoded = mapper.load(tmp_path / "audio/clips.parquet"), mapper.load(tmp_path / "audio/decoded")
     assert decoded["duration"] == [1, 2, 3, 4, 5] * 2
-    for clip, row in zip(clips, decoded, strict=True):
-        array, rate = soundfile.read(io.BytesIO(base64.b64decode(clip["mp3"])))
+    for stored, row in zip(clips, decoded, strict=True):
+        array, rate = soundfile.read(io.BytesIO(base64.b64decode(stored["mp3"])))
         assert (row["audio"]["sampling_rate"], row["audio"]["array"].dtype) == (rate, np.float64)
         assert np.array_equal(row["audio"]["array"], array)
     assert decoded.to_arrow().nbytes > 10 * clips.to_arrow().nbytes
@@ -86,11 +89,70 @@ def test_embed_text(scripts):
     assert (shape, "kitten" in closest) == ("float32 (4, 384)", True)
 
 
-def test_resize_images(scripts):
-    first, *failed = scripts.python(EXAMPLES / "resize_images.py", "--images", 14).stdout.splitlines()
-    assert (first, [line.split(": ")[:2] for line in failed]) == (
-        "12 images of size (64, 64)",
-        [["3.jpg", "OSError"], ["10.jpg", "OSError"]],
+def test_resize_images(scripts, tmp_path):
+    pictures(tmp_path / "photos", "a.png", "b.png", "c.png")
+    (tmp_path / "photos/b.png").write_bytes(b"<html>")
+    printed = scripts.python(EXAMPLES / "resize_images.py", "photos", "out").stdout
+    assert [image.size for image in mapper.load(tmp_path / "out")["image"]] == [(64, 64)] * 2
+    assert re.search(r"1 failed row\n.*\n +1 +\S*UnidentifiedImageError.*image 'b\.png'", printed)
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+def test_whisper_features(scripts, tmp_path):
+    import soundfile
+    import soxr
+    from transformers import WhisperProcessor
+
+    def write(seconds):
+        for name, length in seconds.items():
+            if not (tmp_path / f"clips/{name}.mp3").exists():
+                clip(tmp_path / f"clips/{name}.mp3", tone(length * 44_100, 44_100), 44_100, "MP3")
+        lines = ["file_name,sentence", *(f"{name}.mp3,Clip {name}." for name in seconds)]
+        (tmp_path / "clips/metadata.csv").write_text("\n".join(lines))
+
+    def run():
+        return scripts.python(EXAMPLES / "whisper_features.py", "clips", "out.parquet").stdout
+
+    write(seconds := {"a": 1, "long": 31, "b": 2, "broken": 1})
+    (tmp_path / "clips/broken.mp3").write_bytes(b"<html>")
+    assert re.match(r"2 of 4 clips; 0 reused\n1 failed row.*broken\.mp3", run(), re.DOTALL)
+    write({"new": 3, **seconds})
+    assert run().startswith("3 of 5 clips; 3 reused")
+    processor, rows = (
+        WhisperProcessor.from_pretrained("openai/whisper-tiny"),
+        mapper.load(tmp_path / "out.parquet"),
+    )
+    assert (rows["seconds"], processor.decode(rows[2]["labels"], skip_special_tokens=True)) == (
+        [3, 1, 2],
+        "Clip b.",
+    )
+    samples = soxr.resample(*soundfile.read(tmp_path / "clips/b.mp3", dtype="float32"), 16_000)
+    expected = processor.feature_extractor(samples, sampling_rate=16_000).input_features[0]
+    assert np.allclose(rows[2]["input_features"], expected, atol=1e-4)
+
+
+@pytest.mark.vision
+@pytest.mark.slow
+def test_train_on_photos(scripts, tmp_path, monkeypatch):
+    from PIL import Image
+
+    draw = {
+        "fractal": lambda n: Image.effect_mandelbrot((240 + 9 * n, 240), (-2, -1.2, 1, 1.2), 20 + n),
+        "noise": lambda n: Image.effect_noise((240, 240), 40 + 5 * n),
+    }
+    for kind in draw:
+        (tmp_path / "photos" / kind).mkdir(parents=True)
+        for number in range(8):
+            draw[kind](number).save(tmp_path / f"photos/{kind}/{number}.jpg")
+    draw["noise"](9).save(tmp_path / "photos/fractal/misfiled.jpg")
+    monkeypatch.setattr(sys, "executable", os.environ["VISION_PYTHON"])
+    kept, *steps = scripts.python(EXAMPLES / "train_on_photos.py", "photos", "--steps", 8).stdout.splitlines()
+    losses = [float(line.split()[-1]) for line in steps]
+    assert (kept, len(losses), losses[-1] < losses[0] / 2) == (
+        "Kept 16 of 17 photos of fractal, noise",
+        8,
+        True,
     )
 
 
