@@ -115,6 +115,8 @@ class Watcher:
         if isinstance(given, int) or (opener := opener_at(frame)) is None:
             return
         path, absolute = self._paths(given)
+        if "://" in path and not path.startswith("s3://"):
+            return  # To stamp it would take a client of our own, and its address may hold a secret.
         if flags & _WRITE_FLAGS:
             self._write(frame, "", absolute)
         elif flags & os.O_RDWR:

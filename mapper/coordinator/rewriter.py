@@ -9,6 +9,7 @@ from ..compute.destination import Destination
 from ..compute.rewriting import RewriteTask
 from ..errors import OutputError, SchemaError
 from ..results.answers import Book
+from ..results.layout import Layout
 from ..results.records import Record, places_of, range_of
 from ..values.facts import Facts
 from ..values.kinds import has_media
@@ -28,10 +29,11 @@ class Rewriter:
         self._rules = self._plan.rules(self._source.schema)
 
     def is_layered(self, schema: pa.Schema) -> bool:
-        """Media may be references, which the plain shards of `path` must not hold."""
-        may_refer = any(has_media(one.type) for one in tagged_fields(schema).values())
-        has_layers = any(one.is_layered or (may_refer and one.rows) for one in self._ledger.segments)
-        return self._plan.is_layered and len(schema) > 0 and has_layers
+        """In the cache, media may be references, which the plain shards of `path` must not hold."""
+        segments, is_cached = self._ledger.segments, Layout(self._destination.root).annex is not None
+        if is_cached and any(has_media(one.type) for one in tagged_fields(schema).values()):
+            return any(one.rows for one in segments)
+        return self._plan.is_layered and len(schema) > 0 and any(one.is_layered for one in segments)
 
     def passed(self, records: Sequence[Record] | None = None) -> frozenset[str]:
         """The input's columns that every row has as they were, and that the result need not write."""

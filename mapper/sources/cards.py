@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+from ..errors import InputError, suggest
 from ..fs.interface import AnyPath
 from ..warning import warn
 
@@ -51,3 +52,20 @@ def _inside(*parts: str | None) -> str:
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def no_default(folder: AnyPath, names: list[str]) -> InputError:
+    return InputError(
+        f"{folder / 'README.md'} has the configs {names}, and no default. Choose one with name=."
+    )
+
+
+def config_named(name: str | None, configs: list[CardConfig], folder: AnyPath) -> CardConfig:
+    configs = configs or [CardConfig("default", True, {}, "")]
+    for config in configs:
+        if config.name == name or (name is None and config.is_default):
+            return config
+    names = [config.name for config in configs]
+    if name is None:
+        raise no_default(folder, names)
+    raise InputError(f"{folder} has no config {name!r}. {suggest(name, names)}")

@@ -1,12 +1,13 @@
 """The part of listing that finds images, audio, tars, text and arrays. Wherever there is a table, it stands back."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..errors import InputError
 from ..fs.interface import AnyPath, Walked
 from ..fs.paths import absolute
 from ..messages import some_of
+from ..results.layout import MANIFEST_NAME, WORK_NAME
 from ..warning import warn
 from .loose import DEFAULT_SPLIT, ByKind, Loose, by_file_names, by_kind, by_split, chosen, files_in
 from .names import (
@@ -26,12 +27,10 @@ from .names import (
 from .options import FileOptions
 from .patterns import is_folder
 from .sieve import is_binary_table, is_hidden, may_be_data
+from .table_listing import FilesBySplit, TableLister, is_whole_dataset
 
 ROW_KINDS = (*MEDIA_KINDS, FILES)
 """Those of which a file is a row."""
-_MARKS_A_DATASET = ("_manifest.json", "job.json", "state.json")
-
-FilesBySplit = dict[str, list[AnyPath]]
 
 
 def _is_metadata(name: str) -> bool:
@@ -41,7 +40,7 @@ def _is_metadata(name: str) -> bool:
 def _has_table(folder: AnyPath, kinds: ByKind) -> bool:
     for name in kinds.get(None, ()):
         *folders, base = name.split("/")
-        if base in _MARKS_A_DATASET and (base != "job.json" or folders[-1:] == ["_mapper"]):
+        if base == MANIFEST_NAME or WORK_NAME in folders:
             return True
         if not any(map(is_hidden, (*folders, base))) and may_be_data(folder / name):
             return True
@@ -49,10 +48,10 @@ def _has_table(folder: AnyPath, kinds: ByKind) -> bool:
 
 
 class LooseLister:
-    def __init__(self, options: FileOptions, is_whole_dataset: Callable[[AnyPath], bool]) -> None:
+    def __init__(self, options: FileOptions, tables: TableLister) -> None:
         self._wanted = options.file_format if options.file_format in OTHER_KINDS else None
         self._wants_tables = not self._wanted and bool(options.file_format or options.delimiter)
-        self._is_whole_dataset = is_whole_dataset
+        self._tables = tables
 
     def as_rows(self, paths: Sequence[AnyPath]) -> Loose | None:
         """If each of these files is to be a row."""
@@ -69,9 +68,18 @@ class LooseLister:
         return self._wanted != FILES and "metadata" in kinds and kinds <= {"metadata", *MEDIA_KINDS}
 
     def matching(self, matches: Iterable[AnyPath], pattern: AnyPath, base: AnyPath) -> list[AnyPath]:
+        names = self._matched(matches, pattern, base)
+        kind, found = chosen(by_kind(names), self._wanted, base) or (None, [])
+        return [base / name for name in sorted(found, key=None if kind in ROW_KINDS else natural_order)]
+
+    def has_no_table(self, matches: Iterable[AnyPath], pattern: AnyPath, base: AnyPath) -> bool:
+        """And yet some data."""
+        return any(map(kind_by_name, self._matched(matches, pattern, base)))
+
+    def _matched(self, matches: Iterable[AnyPath], pattern: AnyPath, base: AnyPath) -> dict[str, None]:
         """Of what a pattern matches, and of what is in the folders among that. Empty if there is a table."""
         if self._wants_tables:
-            return []
+            return {}
         names: dict[str, None] = {}
         folders = []
         for path in matches:
@@ -82,41 +90,34 @@ class LooseLister:
                 folders += [path] * (bool(name) and not is_passed_folder(name))
             elif not is_junk(name) or pattern.name.startswith("."):
                 if not self._wanted and _is_table(path):
-                    return []
+                    return {}
                 names["/".join([*between, name])] = None
-        if not self._wanted and any(map(self._is_whole_dataset, folders)):
-            return []
+        if not self._wanted and any(map(is_whole_dataset, folders)):
+            return {}
         has_matched_inside = "**" in pattern.parts and pattern.name in ("**", "*")
         for folder in () if has_matched_inside else folders:
             if (inner := files_in(folder)) and not self._wanted and _has_table(folder, by_kind(inner)):
-                return []
+                return {}
             names |= dict.fromkeys("/".join([*folder.parts[len(base.parts) :], name]) for name in inner)
-        kind, found = chosen(by_kind(names), self._wanted, base) or (None, [])
-        return [base / name for name in sorted(found, key=None if kind in ROW_KINDS else natural_order)]
+        return names
 
-    def splits_in(
-        self,
-        folder: AnyPath,
-        splits_among: Callable[[list[AnyPath]], FilesBySplit],
-        of_tables: Callable[[], FilesBySplit],
-        by_names: bool,
-    ) -> Mapping[str, list[AnyPath] | Loose]:
+    def splits_in(self, folder: AnyPath, by_names: bool) -> Mapping[str, list[AnyPath] | Loose]:
         if self._wants_tables:
-            return of_tables()
+            return self._tables.by_layout(folder)
         try:
             files = files_in(folder)
         except PermissionError as error:
             try:
-                return self._refuse(folder) if self._wanted else of_tables()
+                return self._refuse(folder) if self._wanted else self._tables.by_layout(folder)
             except InputError:
                 raise InputError(
                     f"cannot list {error.filename}: {error.strerror}. Check its permissions."
                 ) from None
         kinds = by_kind(files)
         if not self._wanted and _has_table(folder, kinds):
-            return self._beside_tables(of_tables(), folder, files, kinds, by_names)
+            return self._beside_tables(self._tables.by_layout(folder), folder, files, kinds, by_names)
         if not (found := chosen(kinds, self._wanted, folder)):
-            return of_tables()
+            return self._tables.by_layout(folder)
         kind, names = found
         if not names:
             return self._refuse(folder)
@@ -127,7 +128,9 @@ class LooseLister:
                 split: [folder / one for one in sorted(own, key=natural_order)]
                 for split, own in splits.items()
             }
-            return splits_among(paths[DEFAULT_SPLIT]) if list(paths) == [DEFAULT_SPLIT] else paths
+            return (
+                self._tables.splits_among(paths[DEFAULT_SPLIT]) if list(paths) == [DEFAULT_SPLIT] else paths
+            )
         if any("/" not in table for table in tables):
             return {DEFAULT_SPLIT: [folder / table for table in tables]}
         if list(splits) == [DEFAULT_SPLIT] and kind != FILES and not tables:

@@ -12,7 +12,7 @@ from ..fs.paths import fs_of
 from ..messages import some_of
 from ..warning import warn
 from .formats import arrow, parquet
-from .names import format_by_name, is_bookkeeping, is_document
+from .names import MEDIA_KINDS, format_by_name, is_bookkeeping, is_document, kind_by_name
 from .partitions import is_partition
 
 _UNREAD_DATA = re.compile(
@@ -27,7 +27,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_binary_table(path: AnyPath) -> bool:
-    if not fs_of(path).can_peek:
+    if not fs_of(path).can_peek or kind_by_name(path.name) in MEDIA_KINDS:
         return False
     try:
         with fs_of(path).by_offset(str(path)) as (read, _):

@@ -107,7 +107,9 @@ class Clip(dict[str, Any]):
 def store(clip: Clip) -> StoredAudio | dict[str, Any]:
     """A plain dict if it has become something that no audio file gives back."""
     if (origin := clip.origin).is_like(clip):
-        return replace(origin, handed_out=None)
+        # A job embeds only what its own input refers to, and this clip may be another dataset's.
+        data, path = (origin.data, origin.path) if clip.in_job else (origin.contents(), origin.name)
+        return StoredAudio(data, path, origin.settings, origin.native)
     if (stored := from_samples_if_exact(dict(clip))) is None:
         return dict(clip)
     return replace(stored, settings=origin.settings) if stored.fits(origin.settings) else stored

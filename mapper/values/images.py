@@ -17,6 +17,9 @@ from .media import MEDIA_STRUCT, StoredMedia, contents_at, with_tags
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _TIFF_MODES = ("CMYK", "F", "I", "I;16B", "LAB", "PA")
 MODES = (*_PNG_MODES, *_TIFF_MODES, "HSV", "I;16L", "I;16N", "La", "RGBa", "RGBX", "YCbCr")
+_FIRST_TO_LEND = 12
+"""Pillow 11.2 can export an image to Arrow, but then never frees it."""
+_BLOCK_PIXELS = 4 << 20
 _EXIF_ORIENTATION = 0x0112
 _UNTURNED = re.compile(r"exif-orientation-([1-8])")
 """In place of a path: a function returned these pixels with this orientation, and they come back so."""
@@ -139,8 +142,19 @@ def _with_full_palette(image: Any) -> Any:
     return image
 
 
+def _memory(image: Any) -> Any:
+    """To pack RGB takes a quarter as long as to decode a JPEG. Pillow can lend what lies in one block."""
+    image.load()
+    is_recent = int(sys.modules["PIL"].__version__.partition(".")[0]) >= _FIRST_TO_LEND
+    can_lend = is_recent and image.mode == "RGB" and not image.readonly
+    if can_lend and 0 < image.width * image.height <= _BLOCK_PIXELS:
+        with contextlib.suppress(ValueError):
+            return pa.array(image).buffers()[-1]
+    return image.tobytes()
+
+
 def appearance(image: Any) -> tuple[Any, ...]:
-    pixels = xxhash.xxh3_128_digest(image.tobytes())
+    pixels = xxhash.xxh3_128_digest(_memory(image))
     return (
         image.mode,
         image.size,

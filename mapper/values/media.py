@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class StoredMedia:
     handed_out: object = field(default=None, compare=False, kw_only=True)
     """How it looked when a function was given it, which tells a change without a second decoding."""
 
-    @property
+    @cached_property
     def reference(self) -> Reference | None:
         return Reference.parse(self.path) if self.data is None and self.path and MARK in self.path else None
 

@@ -221,6 +221,5 @@ def test_an_address_where_nothing_listens_is_refused_at_once(scripts):
     assert "cannot connect to Ray at 127.0.0.1" in scripts.run(program, code=1).stderr
 
 
-def test_the_manuals_code_runs(nodes, s3, scripts):
-    s3.put("my-bucket", {})
+def test_the_manuals_code_runs(nodes, scripts):
     check_page(REPOSITORY / "docs/clusters.md", scripts, env={"RAY_ADDRESS": nodes.address})

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from clients import by_urllib
-from helpers import numbers, wait_until
+from helpers import REPOSITORY, check_page, numbers, wait_until
 from s3_server import KEY_ID, SECRET
 
 import mapper
@@ -398,3 +398,8 @@ def test_answers_in_any_order_are_kept_read_and_joined_in_a_bucket(
     pool.map(by_urllib, numbers(200), **options)
     assert plain_rows(s3, bucket)["y"].to_pylist() == [x * x for x in range(200)]
     assert (so_far["x"], set(service.paid.values())) == ([x for x in range(200) if x % 50 != 7], {1})
+
+
+def test_the_manuals_code_runs(s3, scripts):
+    s3.put("my-bucket", {})
+    check_page(REPOSITORY / "docs/stores.md", scripts)

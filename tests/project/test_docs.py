@@ -10,8 +10,9 @@ import mapper
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
-# The code in clusters.md needs a cluster, so the tests that start one run it.
-PAGES_WITH_CODE = [page for page in PAGES if python_blocks(page) and page.name != "clusters.md"]
+# The code in these needs a cluster or a store, so the tests that start one run it.
+NEED_SERVERS = ("clusters.md", "stores.md")
+PAGES_WITH_CODE = [page for page in PAGES if python_blocks(page) and page.name not in NEED_SERVERS]
 
 
 @pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)

@@ -204,3 +204,25 @@ def test_a_card_s_configs_are_chosen_by_name():
         mapper.load("repo", name="smal")
     with pytest.raises(mapper.InputError, match="Give that folder"):
         mapper.load("repo/lines.txt", name="lines")
+
+
+@pytest.mark.parametrize("files", ["data_dir: {}", "data_files: '{}/**'"])
+def test_without_a_name_the_default_config_alone_is_loaded(files):
+    pictures(
+        "repo", *(f"{size}/train/{kind}/1.png" for size in ("small", "large") for kind in ("cat", "dog"))
+    )
+    small, large = (f"config_name: {size}, {files.format(size)}" for size in ("small", "large"))
+    card = f"---\nconfigs:\n- {{{small}}}\n- {{{large}%s}}\n---\n"
+    Path("repo/README.md").write_text(card % ", default: true")
+    data = mapper.load("repo")
+    assert (widths(data), labels(data)) == ([3, 4], ["cat", "dog"])
+    Path("repo/README.md").write_text(card % "")
+    with pytest.raises(mapper.InputError, match="Choose one with name="):
+        mapper.load("repo")
+
+
+def test_metadata_whose_media_have_not_been_fetched_says_so():
+    Path("set").mkdir()
+    write_metadata("set/metadata.csv", [{"file_name": "a.png"}])
+    data, said = heard(mapper.load, "set")
+    assert (data.column_names, "names a.png, which its folder lacks" in said) == (["file_name"], True)

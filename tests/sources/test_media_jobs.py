@@ -1,7 +1,9 @@
 """Media stay where they lie until a result must stand alone, and a row never has another file's bytes."""
 
+import contextlib
 import os
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from helpers import replace_unseen
+from helpers import manifest_of, replace_unseen
 from media import clip, heard, picture, pictures, tar, widths
 from PIL import Image, ImageFile
 
@@ -281,3 +283,32 @@ def test_any_files_are_rows_whose_bytes_are_read_on_first_touch(pool, inline, tm
     assert edited["bytes"] == [b"", b"new", contents["b.png"], b"\xff\0"]
     with pytest.raises(mapper.InputError, match=r"a\.csv"):
         read[1]
+
+
+def test_no_output_is_left_with_a_reference(inline, photos, tmp_path):
+    def fn(row):
+        assert row["image"].width != 4
+        yield {"copy": row["image"]}
+
+    with pytest.raises(mapper.MapError) as caught:
+        inline.flat_map(fn, photos)
+    kept = inline.flat_map(
+        lambda row: [{"copy": row["image"]}], photos, output=caught.value.path, if_changed="keep"
+    )
+    clips = mapper.load(clip(photos / "a.wav"))
+    borrowed = inline.map(lambda row: {"copy": clips[0]["audio"]}, {"x": [0]}, output=tmp_path / "out")
+    folders = kept.path, borrowed.path
+    shutil.rmtree(photos)
+    assert widths(mapper.load(folders[0]), "copy") == [1, 2, 3, 4, 5, 6]
+    assert len(mapper.load(folders[1])[0]["copy"]["array"]) == 800
+
+
+def test_an_address_that_a_function_opens_is_not_stamped(inline, tmp_path, monkeypatch):
+    def fn(row):
+        with contextlib.suppress(OSError):
+            open("http://127.0.0.1/a?token=hunter2").close()
+
+    attempts = []
+    monkeypatch.setattr(socket.socket, "connect", lambda *arguments: attempts.append(arguments))
+    manifest = manifest_of(inline.map(fn, {"x": [0]}, output=tmp_path / "out").path)
+    assert (attempts, manifest["segments"][0]["reads"]) == ([], [])

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import subprocess
 import tarfile
 
@@ -159,3 +160,20 @@ def test_a_corrupt_member_fails_its_row_with_both_names(make_pool, tmp_path):
     path = tar(tmp_path / "a.tar", [*samples(0, 1), ("bad.png", b"junk")])
     result, said = heard(make_pool(workers=0).filter, lambda row: row["png"].width, path, on_error="skip")
     assert (len(result), f"bad.png in {path}" in said) == (1, True)
+
+
+@pytest.mark.torch
+def test_tensors_are_read_and_no_pickle_is_run(tmp_path):
+    import torch
+
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    members = [
+        (name, saved(lambda file, one=one: torch.save(one, file)))
+        for name, one in {"a.pth": torch.arange(2), "b.pth": Trap()}.items()
+    ]
+    data, said = heard(mapper.load, tar(tmp_path / "a.tar", members))
+    assert (data[0]["pth"].tolist(), data[1]["pth"], "b.pth: cannot" in said) == ([0, 1], None, True)
+    assert not (tmp_path / "ran").exists()

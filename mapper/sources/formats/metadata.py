@@ -76,8 +76,6 @@ def media_of(table: Source, paths: Sequence[AnyPath], wanted: str | None) -> lis
         _Table(_Folder(path), Selection(table, range(*span)))
         for path, span in zip(paths, itertools.pairwise(ends), strict=True)
     ]
-    if not any(one.folder.files for one in tables):
-        return []
     named: set[str] = set()
     indexes = []
     for field in table.schema:
@@ -110,10 +108,10 @@ def _kind_named(tables: list[_Table], column: str, wanted: str | None, named: se
                 "a column, such as `image_file_name`, or name the table itself to load it alone."
             )
         if missing and (kinds or any(kind_by_name(name) in MEDIA_KINDS for name in missing)):
-            warn(
-                f"{table.folder.table_path} names {some_of(missing)}, which its folder lacks. "
-                "Such a row has None in place of its file."
+            outcome = (
+                "Such a row has None in place of its file" if kinds else "Check the names, or fetch the files"
             )
+            warn(f"{table.folder.table_path} names {some_of(missing)}, which its folder lacks. {outcome}.")
     return wanted if len(kinds) > 1 else next(iter(kinds), None)
 
 

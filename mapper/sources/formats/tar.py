@@ -41,13 +41,22 @@ _BLOCK_BYTES = 1 << 20
 _TEXT_ENDINGS = ("txt", "text", "transcript")
 _JSON_ENDINGS = ("json", "jsn")
 _MEDIA: dict[str | None, Any] = {IMAGE: StoredImage, AUDIO: StoredAudio}
+
+
+def _tensors_in(data: bytes) -> Any:
+    """Before torch 2.6, which brought `accelerator`, a file could run code despite `weights_only`."""
+    return needed("torch", "a .pth member", has="accelerator").load(
+        io.BytesIO(data), "cpu", weights_only=True
+    )
+
+
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), int),
     **dict.fromkeys(_JSON_ENDINGS, json.loads),
     **dict.fromkeys(("mp", "msg"), lambda data: needed("msgpack", "a .msg member").unpackb(data)),
     "npy": lambda data: np.load(io.BytesIO(data), allow_pickle=False),
     "npz": lambda data: dict(np.load(io.BytesIO(data), allow_pickle=False)),
-    "pth": lambda data: needed("torch", "a .pth member").load(io.BytesIO(data), "cpu", weights_only=True),
+    "pth": _tensors_in,
 }
 
 Member = tuple[str, str, tarfile.TarInfo]
