@@ -136,8 +136,10 @@ def measure_opening(folder, rounds):
     return len(labels[0]), *map(statistics.median, seconds.values())
 
 
-def measure_decoding(folder, workload, rounds):
-    names = [name for name in ENGINES if workload != "flac" or name != "Daft, expressions"]
+def measure_decoding(folder, workload, rounds, has_peers):
+    names = [name for name in ENGINES if workload != "flac" or name != "Daft, expressions"][
+        : None if has_peers else 2
+    ]
     seconds, expected = {name: [] for name in names}, None
     for name in names * rounds:
         (output := folder / "output").mkdir()
@@ -156,18 +158,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument(
+        "--no-peers", dest="peers", action="store_false", help="only decode, beside the floor"
+    )
     parser.add_argument("--scratch", help="a folder with 5 GB free")
     arguments, misses = parser.parse_args(), []
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         write_inputs(folder := Path(name), arguments.scale)
-        count, ours, theirs = measure_opening(folder, arguments.rounds)
-        print(
-            f"Opening {count:,} images: ours {ours:.2f} s, `datasets` {theirs:.2f} s, {theirs / ours:.1f} times.\n"
-        )
-        misses += [f"opening {MIN_OPENING_SPEED_UP} times as fast"] * (theirs < MIN_OPENING_SPEED_UP * ours)
+        if arguments.peers:
+            count, ours, theirs = measure_opening(folder, arguments.rounds)
+            print(
+                f"Opening {count:,} images: ours {ours:.2f} s, `datasets` {theirs:.2f} s, {theirs / ours:.1f} times.\n"
+            )
+            misses += [f"opening {MIN_OPENING_SPEED_UP} times as fast"] * (
+                theirs < MIN_OPENING_SPEED_UP * ours
+            )
         print_header("Seconds", *ENGINES, "Ours / floor")
         for workload in ("jpegs", "tars", "flac"):
-            seconds = measure_decoding(folder, workload, arguments.rounds)
+            seconds = measure_decoding(folder, workload, arguments.rounds, arguments.peers)
             ratio = seconds["Ours"] / seconds["Floor"]
             cells = (f"{seconds[name]:.2f}" if name in seconds else "" for name in ENGINES)
             print_row(f"`{workload}`", *cells, f"{ratio:.2f}")

@@ -14,11 +14,7 @@ from .logged_tables import warn_of_tables_around
 from .loose import DEFAULT_SPLIT as DEFAULT_SPLIT
 from .loose import Loose, labelled
 from .loose_listing import LooseLister
-from .names import (
-    FILES,
-    METADATA_NAMES,
-    OTHER_KINDS,
-)
+from .names import FILES, METADATA_NAMES, OTHER_KINDS
 from .options import FileOptions
 from .partitions import spelt_depth
 from .patterns import base_of, is_folder, matches_of
@@ -126,9 +122,8 @@ class _Lister:
         """Whether to go straight to the default config. Tables load even where only some configs are present."""
         if not any(config.patterns or config.folder for config in configs):
             return False
-        if (
-            not fs_of(folder).can_peek or self._file_format in OTHER_KINDS
-        ):  # The Hub may have hundreds to compare.
+        # The Hub may have hundreds of configs, too many to compare.
+        if not fs_of(folder).can_peek or self._file_format in OTHER_KINDS:
             return True
         if any(config.folder and not config.patterns for config in configs):
             try:

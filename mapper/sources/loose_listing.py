@@ -148,24 +148,27 @@ class LooseLister:
     def _beside_tables(
         self, splits: FilesBySplit, folder: AnyPath, files: Walked, kinds: ByKind, by_names: bool
     ) -> Mapping[str, list[AnyPath] | Loose]:
-        """Media that no metadata lies over are named in a warning, unless they are a split that was asked for."""
+        """Several files of another kind are named in a warning, unless they are metadata's, or a split of media."""
         paths = [path for found in splits.values() for path in found]
         is_metadata = all(_is_metadata(path.name) for path in paths)
         covered = tuple(
             "".join(f"{one}/" for one in path.parts[len(folder.parts) : -1]) for path in paths if is_metadata
         )
         more: dict[str, Loose] = {}
-        for kind in MEDIA_KINDS:
+        for kind in filter(None, kinds):
+            may_be_named = is_metadata and kind in MEDIA_KINDS
             names = [
-                name for name in kinds.get(kind, ()) if not name.startswith(covered) and not is_stray(name)
+                name
+                for name in kinds[kind]
+                if not (is_stray(name) or (may_be_named and name.startswith(covered)))
             ]
-            found = by_split(names, kind, folder) if names and is_metadata and by_names else {}
+            found = by_split(names, kind, folder) if names and may_be_named and by_names else {}
             if found and found.keys().isdisjoint([*splits, *more]):
                 more |= {split: _rows(kind, own, folder, files) for split, own in found.items()}
-            elif len(names) > (not is_metadata):
+            elif len(names) > (0 if may_be_named else 1):
                 warn(
-                    f"left out {some_of(sorted(names))} in {folder}: beside a table, media are data only if a "
-                    f"metadata file names them. To load them, pass file_format={kind!r}."
+                    f"left out {some_of(sorted(names))} in {folder}: it has a table, which is taken for the data. "
+                    f"To load those files instead, pass file_format={kind!r}."
                 )
         return {**splits, **more}
 

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from helpers import numbers
+from media import clip, picture
 from PIL import Image
 
 import mapper
@@ -62,3 +64,31 @@ def test_an_unfinished_job_is_read_and_only_a_skipped_row_is_tried_again(version
     folder = shutil.copytree(version / "finished", tmp_path / "out")
     result = pool.map(fn, numbers(6), version="1", on_error="skip", retry_failed=True, output=folder)
     assert (result["nested"], calls.seen()) == ([{"words": ["w"] * x} for x in range(6)], [1])
+
+
+def test_media_as_the_format_spells_them(tmp_path):
+    """A reference holds an absolute path and a time, so no stored folder can stand for it."""
+    image, sound = picture(tmp_path / "a.png", 7), clip()
+    (packed := tmp_path / "a b.tar").write_bytes(b"..." + sound)
+    versions = [f"{path.stat().st_size}:{path.stat().st_mtime_ns}" for path in (image, packed)]
+    whole = f"{image}\0{versions[0]}"
+    part = f"a.wav\0{versions[1]}\0{tmp_path}/a%20b.tar\x003\0{len(sound)}"
+
+    def column(tag, value, path):
+        return pa.array(
+            [{"path": path}],
+            pa.struct([pa.field("bytes", pa.binary(), metadata={tag: value}), ("path", pa.string())]),
+        )
+
+    columns = (
+        column("mapper.image", "1", whole),
+        column("mapper.audio", "[4000, true]", part),
+        column("mapper.file", "1", part),
+    )
+    [row] = mapper.load(pa.table(columns, ["image", "audio", "file"]))
+    assert (row["image"].width, len(row["audio"]["array"]), row["audio"]["path"], row["file"]) == (
+        7,
+        400,
+        "a.wav",
+        sound,
+    )

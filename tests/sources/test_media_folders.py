@@ -110,6 +110,8 @@ def test_a_folder_with_a_table_keeps_its_rows():
     tar("data/backup.tar", [("a.txt", b"a")])
     for source in ("data", "data/*"):
         assert mapper.load(source)[:] == {"file_name": ["logo.png"]}
+    tar("data/more.tar", [("b.txt", b"b")])
+    assert "backup.tar, more.tar" in heard(mapper.load, "data")[1]
     pictures("data", "more/1.png", "more/2.png")
     data, said = heard(mapper.load, "data")
     assert (data.column_names, "more/1.png, more/2.png" in said, "file_format='image'" in said) == (
@@ -145,7 +147,7 @@ def test_metadata_gains_the_media_and_keeps_its_own_columns_and_order(ending, ma
 def test_names_as_people_write_them_and_names_that_lead_out():
     secret = picture("secret.png", 99).absolute()
     pictures("set", "a.png", "sub/b.png", unicodedata.normalize("NFD", "é.png"), "unlisted.png")
-    inside = ["./a.png", "sub\\b.png", "é.png", os.path.abspath("set/a.png"), "sub/../a.png"]
+    inside = [" ./a.png ", "sub\\b.png", "é.png", os.path.abspath("set/a.png"), "sub/../a.png"]
     outside = [
         "../secret.png",
         str(secret),

@@ -32,8 +32,8 @@ _NAMES_FILES = re.compile(r"(?:(.+)_)?file_name(s?)")
 
 
 def _plain(name: str) -> str:
-    """As Windows writes a path, and as macOS spells an accent, it is still the same file."""
-    return unicodedata.normalize("NFC", posixpath.normpath(name.replace("\\", "/")))
+    """With a stray space, as Windows writes a path, or as macOS spells an accent, it is the same file."""
+    return unicodedata.normalize("NFC", posixpath.normpath(name.strip().replace("\\", "/")))
 
 
 class _Folder:
