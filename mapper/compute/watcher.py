@@ -115,7 +115,8 @@ class Watcher:
         if isinstance(given, int) or (opener := opener_at(frame)) is None:
             return None
         if opener.party is Party.REFERENCE_READER:
-            return self._read(os.fsdecode(given), opener.site)
+            self._read(os.fsdecode(given), opener.site)
+            return
         path, absolute = self._paths(given)
         if "://" in path and not path.startswith("s3://"):
             return None  # To stamp it would take a client of our own, and its address may hold a secret.
