@@ -113,20 +113,20 @@ class Watcher:
 
     def _open(self, frame: FrameType, given: Any, _mode: object, flags: int) -> None:
         if isinstance(given, int) or (opener := opener_at(frame)) is None:
-            return None
+            return
         if opener.party is Party.REFERENCE_READER:
             self._read(os.fsdecode(given), opener.site)
             return
         path, absolute = self._paths(given)
         if "://" in path and not path.startswith("s3://"):
-            return None  # To stamp it would take a client of our own, and its address may hold a secret.
+            return  # To stamp it would take a client of our own, and its address may hold a secret.
         if flags & _WRITE_FLAGS:
             self._write(frame, "", absolute)
         elif flags & os.O_RDWR:
             self._read_or_write(path)
         elif absolute not in self._files.written and not is_irrelevant(absolute):
             if opener.party is not Party.USER and path.endswith(CODE_SUFFIXES):
-                return None
+                return
             self._files.opens[opener.site] += 1
             beside = model_files(os.path.dirname(path)) if path.endswith(MODEL_DESCRIPTIONS) else ()
             for one in (path, *beside):

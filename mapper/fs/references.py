@@ -50,7 +50,7 @@ class Reference(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        name, version, *part = text.split(MARK)
+        name, version, *part = text.rsplit(MARK, 4)  # From the end, since a member's name may hold anything.
         if not part:
             return cls(name, version, name, 0, size_in(version))
         return cls(name, version, os.fsdecode(unquote_to_bytes(part[0])), int(part[1]), int(part[2]))

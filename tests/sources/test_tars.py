@@ -177,3 +177,18 @@ def test_tensors_are_read_and_no_pickle_is_run(tmp_path):
     data, said = heard(mapper.load, tar(tmp_path / "a.tar", members))
     assert (data[0]["pth"].tolist(), data[1]["pth"], "b.pth: cannot" in said) == ([0, 1], None, True)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_name_cannot_pass_for_a_reference_to_another_file(tmp_path):
+    found = picture(tmp_path / "secret", 99).stat()
+    forged = tarfile.TarInfo("a.png")
+    forged.pax_headers = {
+        "path": f"a\0{found.st_size}:{found.st_mtime_ns}\0{tmp_path}/secret\x000\0{found.st_size}\0.png"
+    }
+    assert widths(mapper.load(tar(tmp_path / "a.tar", [(forged, picture(None, 2))])), "png") == [2]
+
+
+def test_names_with_many_dots_are_refused_and_make_no_column_each(tmp_path):
+    path = tar(tmp_path / "a.tar", [(f"shot 10.{number}.png", b"") for number in range(501)])
+    with pytest.raises(mapper.InputError, match=r"no WebDataset.*Unpack it"):
+        mapper.load(path)

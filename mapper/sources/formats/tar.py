@@ -37,6 +37,7 @@ from ..names import AUDIO, IMAGE, is_junk, is_passed_folder, is_readme, kind_by_
 from ..options import FileOptions
 
 KEY = "__key__"
+MAX_ENDINGS = 500
 _BLOCK_BYTES = 1 << 20
 _TEXT_ENDINGS = ("txt", "text", "transcript")
 _JSON_ENDINGS = ("json", "jsn")
@@ -135,6 +136,7 @@ class TarReader(RowDrafter):
     def _members(self) -> Iterator[Member]:
         # Hard links may point to any earlier member, so those are remembered only in a tar that proves to need it.
         by_name: dict[str, tarfile.TarInfo] = {}
+        columns: set[str] = set()
         while (info := self._tar.next()) is not None:
             self._tar.members.clear()  # type: ignore[attr-defined]
             if info.islnk() and not self._is_scattered:
@@ -153,6 +155,11 @@ class TarReader(RowDrafter):
                 self._note(name, "left out, as a link or a device. Make the tar with --dereference.")
             elif not column or column == KEY:
                 self._note(name, "left out, since the name has no ending to make a column of.")
+            elif len(columns := columns if column in columns else {*columns, column}) > MAX_ENDINGS:
+                raise InputError(
+                    f"{self._stamp.path} is no WebDataset: its names have over {MAX_ENDINGS} different endings after "
+                    f"their first dot, such as {column!r}. Unpack it, and load the folder."
+                )
             else:
                 yield "/".join([*folders, stem]), column, target
 
