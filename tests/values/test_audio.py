@@ -41,7 +41,7 @@ def by_ffmpeg(format, codec, samples, is_variable=False, **options):
     with av.open(buffer := io.BytesIO(), "w", format=format, options=options) as container:
         stream = container.add_stream(codec, rate=48_000, layout="mono")
         if is_variable:
-            stream.codec_context.qscale, stream.codec_context.global_quality = True, 236
+            stream.codec_context.options = {"flags": "+qscale", "global_quality": "236"}
         frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
         frame.sample_rate = 48_000
         container.mux([*stream.encode(frame), *stream.encode(None)])
