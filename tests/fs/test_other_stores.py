@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import numbers, wait_until
+from helpers import numbers, slow, wait_until
 from media import picture, tar, widths
 
 import mapper
@@ -28,7 +28,7 @@ def parquet(table):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("kind", ["full", "no ranges", "bare"])
+@pytest.mark.parametrize("kind", ["full", slow("no ranges"), "bare"])
 def test_files_on_a_web_server(site, make_pool, kind):
     site.gives_ranges, site.gives_tags = kind == "full", kind != "bare"
     site.files = {
@@ -118,7 +118,12 @@ def gcs(_loopback_only):
 
 
 @pytest.fixture(
-    params=["memory", "local", *(pytest.param(one, marks=pytest.mark.cluster) for one in ("gs", "s3"))]
+    params=[
+        "memory",
+        slow("local"),
+        pytest.param("gs", marks=pytest.mark.cluster),
+        pytest.param("s3", marks=[pytest.mark.cluster, pytest.mark.slow]),
+    ]
 )
 def store(request, tmp_path):
     """An empty folder's address, and a way to put a file there."""

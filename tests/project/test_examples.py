@@ -33,6 +33,7 @@ def test_tokenize_text(scripts, tmp_path):
         assert row["input_ids"] == tokenizer.encode(text).ids
 
 
+@pytest.mark.slow
 def test_decode_audio(scripts, tmp_path):
     import soundfile
 

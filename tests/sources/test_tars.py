@@ -163,6 +163,7 @@ def test_a_corrupt_member_fails_its_row_with_both_names(make_pool, tmp_path):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_tensors_are_read_and_no_pickle_is_run(tmp_path):
     import torch
 

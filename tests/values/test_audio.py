@@ -123,7 +123,9 @@ def test_junk_playlists_and_oversized_files_are_refused(tmp_path, monkeypatch):
             of_files(data)[0]
 
 
-@pytest.mark.parametrize("format", ["python", "numpy", pytest.param("torch", marks=pytest.mark.torch)])
+@pytest.mark.parametrize(
+    "format", ["python", "numpy", pytest.param("torch", marks=[pytest.mark.torch, pytest.mark.slow])]
+)
 def test_what_is_left_unchanged_keeps_its_bytes_and_is_decoded_once(make_pool, monkeypatch, format):
     def fn(row):
         return {**row, "copy": row["audio"], "kind": type(row["audio"]["array"]).__name__}
