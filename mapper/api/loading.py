@@ -22,7 +22,7 @@ from ..sources import huggingface, listing, patterns
 from ..sources.files import open_files
 from ..sources.index import open_loose, with_media
 from ..sources.logged_tables import copy_of_table, is_read_by_log
-from ..sources.names import MEDIA_KINDS, OTHER_KINDS
+from ..sources.names import FILES, MEDIA_KINDS
 from ..sources.objects import open_object
 from ..sources.options import FileOptions, LoadSettings
 from ..sources.partitions import is_partition, partition_of
@@ -276,7 +276,7 @@ class _Loader:
 
     def _open_folder(self, path: AnyPath) -> Dataset:
         folder = absolute(path)
-        if self.options.file_format in OTHER_KINDS:
+        if self.options.file_format == FILES:  # Even a result is then mere files.
             return self._open_listed(self._only_split([folder]))
         if is_result(folder):
             if self.partial and (so_far := self._rows_so_far(folder)) is not None:

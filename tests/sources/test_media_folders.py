@@ -228,3 +228,9 @@ def test_metadata_whose_media_have_not_been_fetched_says_so():
     write_metadata("set/metadata.csv", [{"file_name": "a.png"}])
     data, said = heard(mapper.load, "set")
     assert (data.column_names, "names a.png, which its folder lacks" in said) == (["file_name"], True)
+
+
+def test_a_result_s_folder_opens_whatever_kind_of_file_is_asked_for():
+    mapper.load(pictures("pets", "a.png")).save("out")
+    assert widths(mapper.load("out", file_format="image")) == [1]
+    assert mapper.load(["out", "pets"], file_format="files").column_names == ["path", "size", "bytes"]
