@@ -299,9 +299,11 @@ class Dataset(JobMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Without them where they say nothing, so that a function which captures a dataset keeps its identity.
-        more = (tuple(self._options), self._transform)[
-            : 2 if self._transform else self._options != NO_OPTIONS
-        ]
+        more: list[Any] = []
+        if self._transform:
+            more = [tuple(self._options), self._transform]
+        elif self._options != NO_OPTIONS:
+            more = [tuple(self._options)]
         return new_dataset, (self._source, self._format, self._path, self._failures, *more)
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..errors import Failure, MapperError
 from ..messages import count_text, printable
+from ..progress.meter import is_in_notebook
 from ..sources.source import Source
 from ..values.metadata import tagged_fields
 from .cells import MAX_CELL_CHARS, Cell, cell_text, cells_of, describe_type
@@ -75,8 +76,8 @@ class Sheet(NamedTuple):
         return without_formulas(f"<p>{html.escape(self.title)}</p>{table}{html.escape(self.note)}")
 
     def show(self) -> None:
-        if (ipython := sys.modules.get("IPython")) and getattr(ipython.get_ipython(), "kernel", None):
-            ipython.display.display(self)
+        if is_in_notebook():
+            sys.modules["IPython"].display.display(self)
         else:
             print(repr(self))
 

@@ -112,7 +112,7 @@ class AnyStore(ObjectStore):
             with self.client(key_of(path)) as (fs, name):
                 return bytes(fs.cat_file(name, start=offset, end=offset + count))
 
-        size = ObjectPath(self.scheme, key_of(path)).stat().st_size
+        size = self._stat(path).st_size
         return cast(IO[bytes], RangedFile(str(path), size, fetch, after_fetch))
 
     def create(self, path: AnyPath) -> Any:

@@ -78,8 +78,11 @@ class ObjectStore(FileSystem):
     def absolute(self, path: AnyPath) -> AnyPath:
         return ObjectPath(self.scheme, key_of(path))  # Without what a listing said, which goes out of date.
 
+    def _stat(self, path: Location) -> ObjectStat:
+        return ObjectPath(self.scheme, key_of(path)).stat()
+
     def stamp(self, path: str) -> Stamp:
-        found = ObjectPath(self.scheme, key_of(path)).stat()
+        found = self._stat(path)
         return self._stamp(path, found.st_size, found.tag)
 
     @staticmethod
@@ -88,11 +91,11 @@ class ObjectStore(FileSystem):
 
     def has_version(self, path: str, version: str) -> bool:
         if version.partition(":")[2].startswith(_AS_LISTED):
-            return _listed_version(ObjectPath(self.scheme, key_of(path)).stat()) == version
+            return self.version_of(path) == version
         return self.stamp(path).version == version
 
     def version_of(self, path: str) -> str:
-        return _listed_version(ObjectPath(self.scheme, key_of(path)).stat())
+        return _listed_version(self._stat(path))
 
     def walk(self, folder: AnyPath, enters: Callable[[str], bool]) -> Walked:
         start = len(key := key_of(folder)) + 1

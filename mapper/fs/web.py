@@ -96,7 +96,7 @@ class Web(AnyStore):
     def open(self, path: Location, after_fetch: Callable[[], None] | None = None) -> IO[bytes]:
         if self.gives_ranges(path):
             return super().open(path, after_fetch)
-        stat = ObjectPath(self.scheme, key_of(path)).stat()
+        stat = self._stat(path)
         download = self._download(key_of(path), stat.tag)
         if after_fetch:
             after_fetch()

@@ -15,11 +15,15 @@ from .reading import Reading, Traffic
 RATE_WINDOW_SECONDS = 60.0
 
 
+def is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
+
+
 def _choose_display(is_wanted: bool) -> Display:
     if not is_wanted or sys.stderr is None:
         return Display()
-    ipython = sys.modules.get("IPython")
-    if ipython and getattr(ipython.get_ipython(), "kernel", None) is not None:
+    if is_in_notebook():
         return NotebookDisplay()
     if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
         from .terminal import TerminalDisplay

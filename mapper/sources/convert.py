@@ -14,6 +14,7 @@ from ..progress.meter import Meter
 from ..results.converted import NOTES_NAME, converted_path, make_once
 from ..values.kinds import schema_to_bytes
 from ..warning import warn
+from .drafts import finished
 from .names import TAR, TXT
 from .options import FileOptions, LoadSettings
 from .streams import write_stream
@@ -69,8 +70,6 @@ def _write_rows(
     output: BinaryIO, stamp: Stamp, text_format: str, options: FileOptions, shows_progress: bool
 ) -> list[str]:
     """Returns the warnings."""
-    from .drafts import finished  # These are slow to import, and many programs read no text.
-
     folder, meter = os.path.dirname(output.name), Meter(f"reading {Path(stamp.path).name}", shows_progress)
     reader, file = _reader_for(stamp, text_format, options, folder)
     with finished(reader, folder, meter, lambda: file.bytes_read / (stamp.size or 1)) as (schema, batches):
@@ -81,6 +80,7 @@ def _write_rows(
 
 def _reader_for(stamp: Stamp, text_format: str, options: FileOptions, scratch_folder: str) -> tuple[Any, Any]:
     """A `Drafter`, and what holds its `bytes_read` and its `warnings`."""
+    # The readers are slow to import, and many programs read no text.
     if text_format == TAR:
         from .formats.tar import TarReader
 

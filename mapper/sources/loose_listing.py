@@ -25,7 +25,7 @@ from .names import (
     natural_order,
 )
 from .options import FileOptions
-from .patterns import is_folder
+from .patterns import is_folder, matches_inside_folders
 from .sieve import is_binary_table, is_hidden, may_be_data
 from .table_listing import FilesBySplit, TableLister, is_whole_dataset
 
@@ -94,8 +94,7 @@ class LooseLister:
                 names["/".join([*between, name])] = None
         if not self._wanted and any(map(is_whole_dataset, folders)):
             return {}
-        has_matched_inside = "**" in pattern.parts and pattern.name in ("**", "*")
-        for folder in () if has_matched_inside else folders:
+        for folder in () if matches_inside_folders(pattern) else folders:
             if (inner := files_in(folder)) and not self._wanted and _has_table(folder, by_kind(inner)):
                 return {}
             names |= dict.fromkeys("/".join([*folder.parts[len(base.parts) :], name]) for name in inner)

@@ -17,3 +17,8 @@ def matches_of(pattern: AnyPath) -> list[AnyPath]:
     if (folder := base_of(pattern)) is None:
         return []
     return fs_of(folder).glob(folder, "/".join(pattern.parts[len(folder.parts) :]))
+
+
+def matches_inside_folders(pattern: AnyPath) -> bool:
+    """Whether it matches what is in a folder as well as the folder."""
+    return "**" in pattern.parts and pattern.name in ("**", "*")

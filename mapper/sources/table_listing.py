@@ -17,7 +17,7 @@ from .names import (
 )
 from .options import FileOptions
 from .partitions import is_partition
-from .patterns import is_folder, matches_of
+from .patterns import is_folder, matches_inside_folders, matches_of
 from .results import is_result
 from .sieve import Sieve, is_hidden, may_be_data
 
@@ -68,7 +68,7 @@ class TableLister:
             if found
             else [one for one in files if not is_hidden(one.name) and not is_bookkeeping(one.name)]
         )
-        if "**" not in pattern.parts or pattern.name not in ("**", "*"):  # Those match what is inside too.
+        if not matches_inside_folders(pattern):
             taken = {parent for one in found for parent in one.parents}
             plain = [one for one in folders if one not in taken and wholes.isdisjoint([one, *one.parents])]
             has_files = bool(found or wholes)

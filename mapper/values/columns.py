@@ -158,8 +158,7 @@ def as_column(name: str, values: Any) -> OutputColumn:
         return arrow_column(
             conform(data, without_view_dictionaries(pa.field("", data.type)).type, Place(name)), TYPED
         )
-    if tensors.is_torch_tensor(type(values)):
-        values = tensors.torch_to_numpy(values)
+    values = tensors.as_numpy(values)
     if isinstance(values, np.ndarray) and values.ndim:
         # A copy: the function may fill the same buffer again before this batch is written.
         return PythonColumn(values.tolist() if hasattr(values, "mask") else np.array(values))

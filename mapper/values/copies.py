@@ -92,10 +92,7 @@ def is_unchanged(original: Any, given: Any, format: str) -> bool:
     if isinstance(original, np.ndarray | np.generic):
         if format == "torch" and original.dtype.kind not in "biufc":
             return bool(original.tolist() == given)
-        return _same_array(
-            np.asarray(original),
-            tensors.torch_to_numpy(given) if tensors.is_torch_tensor(type(given)) else given,
-        )
+        return _same_array(np.asarray(original), tensors.as_numpy(given))
     return False
 
 

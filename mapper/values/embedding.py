@@ -44,8 +44,12 @@ def _outside(array: pa.Array, type_: pa.DataType, at_path: int) -> NDArray[np.in
     return sizes
 
 
-def outside_bytes(batch: pa.RecordBatch, at_path: int = 0) -> NDArray[np.int64]:
-    each = (_outside(batch[name], type_, at_path) for name, type_ in _media_types(batch.schema).items())
+def outside_bytes(batch: pa.RecordBatch) -> NDArray[np.int64]:
+    return _outside_rows(batch, _media_types(batch.schema), 0)
+
+
+def _outside_rows(batch: pa.RecordBatch, types: dict[str, pa.DataType], at_path: int) -> NDArray[np.int64]:
+    each = (_outside(batch[name], type_, at_path) for name, type_ in types.items())
     return sum(each, np.zeros(batch.num_rows, np.int64))
 
 
@@ -60,10 +64,8 @@ def in_pieces(batch: pa.RecordBatch, sizes: NDArray[np.int64]) -> Iterator[pa.Re
 
 def embedded(batch: pa.RecordBatch, warn: Warn | None) -> Iterator[pa.RecordBatch]:
     """`warn` hears of plain paths that cannot be read. Without it they stay paths, and only references are read."""
-    if (
-        not (types := _media_types(batch.schema))
-        or not (sizes := outside_bytes(batch, GUESSED_BYTES if warn else 0)).any()
-    ):
+    types = _media_types(batch.schema)
+    if not (sizes := _outside_rows(batch, types, GUESSED_BYTES if warn else 0)).any():
         yield batch
         return
 
