@@ -10,6 +10,8 @@ from pathlib import Path
 import filelock
 import psutil
 
+from .vanishing import despite_removal
+
 POLL_SECONDS = 0.1
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
 
@@ -53,15 +55,14 @@ def _kind_for(folder: Path) -> type[filelock.BaseFileLock]:
 
 
 def _acquire(path: Path, while_waiting: Callable[[], None]) -> filelock.BaseFileLock:
+    def take() -> filelock.BaseFileLock:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = _kind_for(path.parent)(str(path), thread_local=False)
+        lock.acquire(timeout=POLL_SECONDS)
+        return lock
+
     while True:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = _kind_for(path.parent)(str(path), thread_local=False)
-            lock.acquire(timeout=POLL_SECONDS)
-            return lock
+            return despite_removal(take)
         except filelock.Timeout:
             while_waiting()
-        except FileNotFoundError:
-            if any(folder.is_symlink() and not folder.exists() for folder in path.parents):
-                raise
-            while_waiting()  # The last holder removed the folder as it left.

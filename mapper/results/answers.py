@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from ..errors import MapperError
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of, parse_path
+from ..fs.vanishing import despite_removal
 from .layout import ANSWERS_NAME, RESULTS_NAME
 from .segments import Checksum, digest_of
 
@@ -183,10 +184,13 @@ class Book(NamedTuple):
         return self.folder.parents[2]
 
     def begin(self, root: AnyPath, rows: int) -> None:
+        def write_cover() -> None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / _COVER_NAME).write_text(json.dumps([_within(self._cache_dir, root), rows]))
+
         with contextlib.suppress(OSError):  # A job with `output=` needs no cache.
             if self.cover() is None:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                (self.folder / _COVER_NAME).write_text(json.dumps([_within(self._cache_dir, root), rows]))
+                despite_removal(write_cover)
 
     def cover(self) -> tuple[AnyPath, int] | None:
         """The job's folder, and the rows of its input."""

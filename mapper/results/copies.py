@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..fs.paths import fs_of
+from ..fs.vanishing import despite_removal
 from .layout import COPIES_NAME, SHARD_NAME
 from .segments import Part, damage_to
 
@@ -60,11 +61,15 @@ class Shelf:
 
     def add(self, key: str, fields: Sequence[str], paths: dict[Part, Path], durable: bool) -> None:
         """Does nothing where there are no links: the job's own copy then serves it alone."""
-        with contextlib.suppress(OSError):
+
+        def link() -> None:
             self.folder.mkdir(exist_ok=True)
             for part, path in paths.items():
                 with contextlib.suppress(FileExistsError):
                     os.link(path, self.folder / part.path)
+
+        with contextlib.suppress(OSError):
+            despite_removal(link)
             times = [path.stat().st_mtime_ns * durable for path in paths.values()]
             others = [one for one in self._listed(key) if not set(one.fields) <= set(fields)]
             note = [

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..fs.interface import PRIVATE
+from ..fs.vanishing import despite_removal
 from .layout import Layout
 
 
@@ -25,6 +26,6 @@ def read_definitions(layout: Layout) -> dict[str, Definition]:
 def add_definitions(layout: Layout, definitions: Mapping[str, Definition]) -> None:
     if path := layout.definitions:
         merged = {**read_definitions(layout), **definitions}
-        path.parent.mkdir(parents=True, exist_ok=True)
+        despite_removal(lambda: path.parent.mkdir(parents=True, exist_ok=True))
         with layout.fs.replacing(path, durable=False, mode=PRIVATE) as file:
             file.write(json.dumps(merged).encode())

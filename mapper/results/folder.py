@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import OutputError
 from ..fs.interface import PRIVATE, UNCOMMITTED_SUFFIX, AnyPath
+from ..fs.vanishing import despite_removal
 from . import reads
 from .converted import CONVERTED_FILES
 from .documents import LAYERS, Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
@@ -177,7 +178,7 @@ class Folder:
 
     def set_layers_aside(self) -> None:
         if (aside := self.layout.layers_aside) and self.layout.layers.exists():
-            aside.parent.mkdir(parents=True, exist_ok=True)
+            despite_removal(lambda: aside.parent.mkdir(parents=True, exist_ok=True))
             self._empty(aside, _STAGED_NAME)
             self._fs.rename(self.layout.layers, aside)
             self._sync(aside.parent, self.layout.root)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from ..fs.interface import AnyPath
 from ..fs.paths import fs_of
+from ..fs.vanishing import despite_removal
 from .layout import Layout
 from .segments import Part, damage_to
 
@@ -32,10 +33,15 @@ def find_damage(
 
 def report_damage(layout: Layout, names: Iterable[str]) -> None:
     """Leave word for the next run of the job, which could not afford to read every shard."""
-    with contextlib.suppress(OSError):
+    report = json.dumps(sorted(names)).encode()
+
+    def write() -> None:
         layout.work.mkdir(exist_ok=True)
         with layout.fs.replacing(layout.damage_report, durable=True) as file:
-            file.write(json.dumps(sorted(names)).encode())
+            file.write(report)
+
+    with contextlib.suppress(OSError):
+        despite_removal(write)
 
 
 def reported(layout: Layout) -> set[str]:
