@@ -11,6 +11,7 @@ from ..values.copies import thaw
 from ..values.decode import decode, decode_column, needs_thaw
 from ..values.embedding import exported_table
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
+from ..values.kinds import has_media
 from ..values.metadata import tagged_fields
 
 MIN_ITEMS_A_LIST = 64
@@ -45,6 +46,9 @@ class Formatter:
             for name, field in self._fields.items()
             if needs_thaw(field.type, options.format_of(name, format))
         }
+        self._exports_media = format in ("arrow", "polars") and any(
+            has_media(one.type) for one in self._fields.values()
+        )
 
     def row(self, source: Source, row: int) -> Any:
         if self._to_thaw or self._options.hidden or self._format in TABLE_FORMATS:
@@ -80,8 +84,9 @@ class Formatter:
 
     def table(self, table: pa.Table) -> Any:
         table = table.select(list(self._fields)) if self._options.hidden else table
+        table = exported_table(table) if self._exports_media else table
         if self._format == "arrow":
-            return exported_table(table)
+            return table
         if self._format == "pandas":
             from ..values.frames import to_frame
 
@@ -89,7 +94,7 @@ class Formatter:
         if self._format == "polars":
             import polars
 
-            return polars.from_arrow(exported_table(table))
+            return polars.from_arrow(table)
         return {
             name: self._column(name, column) for name, column in zip(self._fields, table.columns, strict=True)
         }

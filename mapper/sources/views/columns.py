@@ -124,6 +124,9 @@ class Projection(_ColumnView):
 class Cast(_ColumnView):
     """The rows under another schema: columns match by name, convert exactly, and are null if absent."""
 
+    __slots__ = ("_unpinned",)
+    _unpinned: list[str]
+
     def __init__(self, inner: Source, schema: pa.Schema) -> None:
         super().__init__(inner, schema, inner.rows)
 
@@ -136,11 +139,19 @@ class Cast(_ColumnView):
     def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch
 
+    @property
+    def _media_made_plain(self) -> list[str]:
+        try:
+            return self._unpinned
+        except AttributeError:
+            media = {one.name for one in self.inner.schema if opens_files(one.type)}
+            self._unpinned = [
+                one.name for one in self.schema if one.name in media and not opens_files(one.type)
+            ]
+            return self._unpinned
+
     def _convert_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        lost = [
-            one.name for one in self.inner.schema if opens_files(one.type) and one.name in self.schema.names
-        ]
-        if lost := [name for name in lost if not opens_files(self.schema.field(name).type)]:
+        if lost := self._media_made_plain:
             # A few bytes of references become their files.
             batches = (piece for one in batches for piece in in_pieces(one, outside_bytes(one.select(lost))))
         return super()._convert_all(batches)
