@@ -15,13 +15,14 @@ from ..config import Config
 from ..errors import InputError, OptionError
 from ..fs.errors import reading
 from ..fs.interface import AnyPath
-from ..fs.paths import absolute, for_user, parse_path
+from ..fs.paths import absolute, for_user
 from ..results.documents import Manifest
 from ..results.layout import Layout
 from ..sources import huggingface, listing, patterns
 from ..sources.files import open_files
 from ..sources.index import open_loose, with_media
 from ..sources.logged_tables import copy_of_table, is_read_by_log
+from ..sources.loose import DEFAULT_SPLIT
 from ..sources.names import FILES, MEDIA_KINDS
 from ..sources.objects import open_object
 from ..sources.options import FileOptions, LoadSettings
@@ -29,6 +30,7 @@ from ..sources.partitions import is_partition, partition_of
 from ..sources.restore import restore
 from ..sources.results import finished_manifest, is_result, result_source
 from ..sources.source import Source
+from ..sources.table_listing import is_whole_dataset
 from ..sources.views.beside import set_beside
 from ..sources.views.columns import check_columns, declare
 from ..sources.views.joined import join
@@ -195,20 +197,14 @@ class _Loader:
             return self.finish(
                 concat(opened(one.name).select(one.rows_of(len(opened(one.name)))) for one in parts)
             )
-        dataset, paths = self.finish(opened(parts[0].name)), _as_paths(source)
+        dataset, listed = self.finish(opened(parts[0].name)), splits[parts[0].name]
         is_whole = (
-            paths
-            and len(paths) == len(splits) == 1
+            isinstance(listed, listing.Listed)
+            and len(listed.given) == len(splits) == 1
             and self.columns is self.config_name is None
             and not len(self.options.declared)
         )
-        if (
-            paths
-            and is_whole
-            and not self.partial
-            and dataset._path is None
-            and (path := parse_path(paths[0])).exists()
-        ):
+        if is_whole and not self.partial and dataset._path is None and (path := listed.given[0]).exists():
             dataset._path = for_user(absolute(path))
         return dataset
 
@@ -221,7 +217,7 @@ class _Loader:
         ):
             return {str(name): one for name, one in source.items()}
         if (names := _as_paths(source)) is None:
-            return {listing.DEFAULT_SPLIT: source}
+            return {DEFAULT_SPLIT: source}
         return dict(listing.listed_splits(names, self.options, by_names=by_names, config=self.config_name))
 
     def open(self, source: Any) -> Dataset:
@@ -250,11 +246,7 @@ class _Loader:
             if is_folder:
                 parts += map(self._open_folder, paths)
             else:
-                files = list(paths)
-                partitions = [partition_of(file, listed.depth) for file in files]
-                parts.append(
-                    Dataset(open_files(list(map(str, files)), self.options, self._settings, partitions))
-                )
+                parts.append(Dataset(self._open_tables(list(paths), listed.depth, self.options)))
         return parts[0] if len(parts) == 1 else concat(parts)
 
     def _open_loose(self, listed: listing.Listed) -> Source:
@@ -262,16 +254,17 @@ class _Loader:
             return open_loose(listed.loose, self._settings)
         kind = self.options.file_format if self.options.file_format in MEDIA_KINDS else None
         options = dataclasses.replace(self.options, file_format=None) if kind else self.options
-        partitions = [partition_of(path, listed.depth) for path in listed.paths]
-        table = open_files(list(map(str, listed.paths)), options, self._settings, partitions)
+        table = self._open_tables(listed.paths, listed.depth, options)
         return with_media(table, listed.paths, kind, self._settings)
+
+    def _open_tables(self, files: list[AnyPath], depth: int, options: FileOptions) -> Source:
+        partitions = [partition_of(file, depth) for file in files]
+        return open_files(list(map(str, files)), options, self._settings, partitions)
 
     def _partitions_opened(self, paths: list[AnyPath]) -> Iterator[AnyPath]:
         """Their files are opened together, since all the values of a partition column decide its type."""
         for path in paths:
-            is_one = (
-                is_partition(path.name) and patterns.is_folder(path) and not listing.is_whole_dataset(path)
-            )
+            is_one = is_partition(path.name) and patterns.is_folder(path) and not is_whole_dataset(path)
             yield from self._only_split([path]).paths if is_one else [path]
 
     def _open_folder(self, path: AnyPath) -> Dataset:

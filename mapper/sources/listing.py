@@ -11,19 +11,19 @@ from ..fs.paths import absolute, fs_of, parse_path
 from .cards import CardConfig, config_named, configs_in
 from .huggingface import saved_split_names
 from .logged_tables import warn_of_tables_around
-from .loose import DEFAULT_SPLIT as DEFAULT_SPLIT
-from .loose import Loose, labelled
+from .loose import DEFAULT_SPLIT, Loose, labelled
 from .loose_listing import LooseLister
 from .names import FILES, METADATA_NAMES, OTHER_KINDS
 from .options import FileOptions
 from .partitions import spelt_depth
 from .patterns import base_of, is_folder, matches_of
-from .table_listing import TableLister
-from .table_listing import is_whole_dataset as is_whole_dataset
+from .table_listing import TableLister, is_whole_dataset
 
 
 @dataclass(frozen=True)
 class Listed:
+    given: list[AnyPath]
+    """What the user named, parsed: on the Hub, at the commit that was listed."""
     paths: list[AnyPath]
     """Files, and folders that are yet to be opened."""
     depth: int
@@ -64,9 +64,9 @@ def listed_splits(
 
     def listed(name: str) -> Listed:
         if name in rows:
-            return Listed([], depth, rows[name])
+            return Listed(given, [], depth, rows[name])
         is_metadata = all(path.name in METADATA_NAMES and path not in named for path in tables[name])
-        return Listed(tables[name], depth, is_metadata=is_metadata)
+        return Listed(given, tables[name], depth, is_metadata=is_metadata)
 
     return {name: listed(name) for name in splits}
 

@@ -116,8 +116,8 @@ def by_split(names: list[str], kind: str, where: object) -> dict[str, list[str]]
 
 def _are_splits(folders: dict[str, list[str]], start: int, is_strict: bool) -> bool:
     """A class may be called `train`, or `test_tube`."""
-    if all(map(split_by_name, folders)) or is_strict:
-        return all(map(split_by_name, folders))
+    if (are_all_named := all(map(split_by_name, folders))) or is_strict:
+        return are_all_named
     plain = list(filter(is_split_name, folders))
     return len(plain) > 1 or any(folders[one][0].count("/", start) > 1 for one in plain)
 
