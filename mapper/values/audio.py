@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 
 from . import sound, tensors
-from .kinds import AUDIO_TAG, THEIR_AUDIO_TAG
+from .kinds import AUDIO_TAG, MEDIA_KEYS, THEIR_AUDIO_TAG
 from .media import MEDIA_STRUCT, StoredMedia, with_tags
 
 SAMPLE_KEYS = frozenset({"array", "sampling_rate"})
@@ -172,7 +172,7 @@ class TheirAudio(StoredAudio):
             and given.digest != _digest(given.decoded["array"])
         ):
             given.update({**given.decoded, **given})  # It was written to, which must not be lost.
-        return isinstance(given, dict) and given.keys() == {"bytes", "path"} and given == self.handed_out
+        return isinstance(given, dict) and given.keys() == MEDIA_KEYS and given == self.handed_out
 
 
 class _TheirClip(dict[str, Any]):

@@ -15,7 +15,7 @@ from . import audio, images
 from .decode import decode
 from .features import UNLABELLED, Audio, ClassLabel, Image, Json, features_in, has_feature, own_feature
 from .json_values import StoredJson
-from .kinds import AUDIO, FILE, JSON, JSON_VALUE, LIST, STRING, is_json_text, kind_of, with_fields
+from .kinds import AUDIO, FILE, JSON, JSON_VALUE, LIST, MEDIA_KEYS, STRING, is_json_text, kind_of, with_fields
 from .media import StoredFile, StoredMedia
 from .place import Place
 from .tensors import as_numpy
@@ -73,7 +73,7 @@ def _file_in(value: Any) -> tuple[bytes | None, str | None] | None:
     """The bytes and the path of a value that is a file."""
     if isinstance(value, StoredMedia):
         return value.data, value.path
-    if isinstance(value, Mapping) and value and value.keys() <= {"bytes", "path"}:
+    if isinstance(value, Mapping) and value and value.keys() <= MEDIA_KEYS:
         data, path = value.get("bytes"), value.get("path")
         return (data, path) if data is not None else _file_in(path)
     if isinstance(value, str | os.PathLike):

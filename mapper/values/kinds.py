@@ -30,6 +30,7 @@ DATE, TIME, DURATION, NAIVE, AWARE = "date", "time", "duration", "naive datetime
 LIST, STRUCT, ARRAY, IMAGE, JSON, OTHER = "list", "struct", "array", "image", "json", "other"
 AUDIO, FILE = "audio", "file"
 MEDIA = (IMAGE, AUDIO, FILE)
+MEDIA_KEYS = frozenset({"bytes", "path"})
 NUMBERS = (BOOL, INT, FLOAT)
 CONTAINERS = (LIST, STRUCT, ARRAY, *MEDIA, JSON, OTHER)
 
@@ -165,7 +166,7 @@ def without_view_dictionaries(field: pa.Field) -> pa.Field:
 
 
 def is_their_audio(type_: pa.DataType) -> bool:
-    is_pair = types.is_struct(type_) and type_.num_fields == 2 and set(type_.names) == {"bytes", "path"}
+    is_pair = types.is_struct(type_) and type_.num_fields == 2 and set(type_.names) == MEDIA_KEYS
     return bool(is_pair and THEIR_AUDIO_TAG in (type_.field(0).metadata or ()))
 
 

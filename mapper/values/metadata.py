@@ -14,6 +14,7 @@ from .kinds import (
     JSON_TAG,
     JSON_VALUE,
     LIST,
+    MEDIA_KEYS,
     STRUCT,
     THEIR_AUDIO_TAG,
     contains,
@@ -68,7 +69,7 @@ def _tag(field: pa.Field, feature: Any) -> pa.Field:
         return labelled(field, feature["names"])
     if name == "Image" and kind in (STRUCT, IMAGE):
         return field.with_type(images.tagged(type_, feature.get("mode")))
-    if name == "Audio" and kind == STRUCT and set(type_.names) == {"bytes", "path"}:
+    if name == "Audio" and kind == STRUCT and set(type_.names) == MEDIA_KEYS:
         settings = audio.Settings(feature.get("sampling_rate"), feature.get("mono") is not False)
         return field.with_type(audio.tagged(type_, settings, THEIR_AUDIO_TAG))
     if kind == STRUCT and name == "Sequence":  # Before version 4, one of dicts was stored as a dict of lists.

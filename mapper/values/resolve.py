@@ -26,6 +26,7 @@ from .kinds import (
     JSON_VALUE,
     LIST,
     MEDIA,
+    MEDIA_KEYS,
     NAIVE,
     NULL,
     OTHER,
@@ -46,7 +47,6 @@ from .place import Place
 MAX_EXACT_INT_IN_FLOAT = 2**53
 MAX_COLUMNS = 20_000
 MAX_FIELDS = 2_000
-_FILE_KEYS = {"bytes", "path"}
 _UNITS = ("s", "ms", "us", "ns")
 
 
@@ -89,7 +89,7 @@ def resolve_type(facts: Facts, place: Place) -> pa.DataType:
     kinds = {form.kind for form in forms}
     if ARRAY in kinds and kinds <= {ARRAY, LIST}:
         return _resolve_arrays(facts, forms, place)
-    is_file = place.expected_kind == IMAGE or facts.fields.keys() <= _FILE_KEYS
+    is_file = place.expected_kind == IMAGE or facts.fields.keys() <= MEDIA_KEYS
     if place.expected_kind in MEDIA and kinds == {STRUCT, place.expected_kind} and is_file:
         return expected
     if AUDIO in kinds and all(
@@ -256,7 +256,7 @@ def _resolve_struct(facts: Facts, forms: list[Form], place: Place) -> pa.DataTyp
     old_names = []
     if place.expected is not None and place.expected_kind in (STRUCT, *MEDIA):
         old_names = [field.name for field in place.expected.type]
-    if place.expected_kind in MEDIA and not facts.fields.keys() <= _FILE_KEYS:
+    if place.expected_kind in MEDIA and not facts.fields.keys() <= MEDIA_KEYS:
         place = Place(
             place.path, depth=place.depth
         )  # Or else it would read as a file, without its other keys.
