@@ -111,6 +111,11 @@ def pool(make_pool):
 
 
 @pytest.fixture
+def inline(make_pool):
+    return make_pool(workers=0, durable=False)
+
+
+@pytest.fixture
 def every_source(pool, tmp_path):
     """Thirteen rows, from each kind of file, a table and a result, through each kind of view."""
     table = pa.table(numbers(3))

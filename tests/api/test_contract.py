@@ -59,11 +59,6 @@ MAP_DEFAULTS = {
 }
 
 
-@pytest.fixture
-def inline(make_pool):
-    return make_pool(workers=0, durable=False)
-
-
 def public_names(value):
     return sorted(name for name in dir(value) if not name.startswith("_"))
 

@@ -21,11 +21,6 @@ def keep(row):
     return True
 
 
-@pytest.fixture
-def inline(make_pool):
-    return make_pool(workers=0, durable=False)
-
-
 @pytest.fixture(autouse=True)
 def _own_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("MAPPER_CACHE_DIR", str(tmp_path / "cache"))

@@ -16,11 +16,6 @@ from mapper.results.segments import Cost
 pytestmark = pytest.mark.filterwarnings("ignore:.* failed and .* left out")
 
 
-@pytest.fixture
-def inline(make_pool):
-    return make_pool(workers=0, durable=False)
-
-
 @pytest.mark.any_backend(slow_on_ray=True)
 @pytest.mark.parametrize("has_output", [False, True])
 @pytest.mark.parametrize("threads", [None, 4])

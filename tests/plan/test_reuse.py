@@ -23,11 +23,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* failed and .* left out")
 
 
 @pytest.fixture
-def inline(make_pool):
-    return make_pool(workers=0, durable=False)
-
-
-@pytest.fixture
 def again(inline, make_pool, calls, tmp_path):
     """Runs a job, checks it against one from nothing, and gives what its function logged."""
     fresh = make_pool(workers=0, durable=False, cache_dir=tmp_path / "other")

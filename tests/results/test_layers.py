@@ -19,11 +19,6 @@ INPUT_BYTES = ROWS * BLOB_BYTES
 
 
 @pytest.fixture
-def inline(make_pool):
-    return make_pool(workers=0, durable=False)
-
-
-@pytest.fixture
 def table():
     generator = random.Random(0)
     return pa.table({"x": range(ROWS), "blob": [generator.randbytes(BLOB_BYTES) for _ in range(ROWS)]})

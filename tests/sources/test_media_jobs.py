@@ -22,11 +22,6 @@ import mapper
 
 
 @pytest.fixture
-def inline(make_pool):
-    return make_pool(workers=0, durable=False)
-
-
-@pytest.fixture
 def photos(tmp_path):
     return pictures(tmp_path / "photos", *(f"{kind}/{number}.png" for kind in "ab" for number in range(3)))
 
