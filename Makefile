@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # Or each of the hundreds of processes that the tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help bytecode demo test test-cluster test-slow test-vision test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-media bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-vision test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-media bench-drop-in bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -85,6 +85,9 @@ bench-calls: $(VENV)/.installed-dev bytecode ## Calls to a slow service: under a
 
 bench-media: $(PEERS)/.installed bytecode ## Opening and decoding images and audio beside a floor, `datasets` and Daft
 	benchmarks/offline $(PEERS)/bin/python -m benchmarks.media $(ARGS)
+
+bench-drop-in: $(PEERS)/.installed bytecode ## A `datasets` script under plain Python and under `mapper run`
+	benchmarks/offline $(PEERS)/bin/python -m benchmarks.drop_in $(ARGS)
 
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)

@@ -29,14 +29,17 @@ def _leaves(array):
 
 
 def checksum(paths):
+    return checksum_of(batch for path in paths for batch in _batches(path))
+
+
+def checksum_of(batches):
     """Of every number and text length. The same for any row order, width of integer or sort of list."""
     totals = {}
-    for path in paths:
-        for batch in _batches(path):
-            for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                for leaf in _leaves(column):
-                    is_text = leaf.type in (pa.string(), pa.large_string(), pa.string_view())
-                    numbers = pc.binary_length(leaf.cast(pa.large_string())) if is_text else leaf
-                    bits = numbers.to_numpy().astype(np.float64).view(np.uint64)
-                    totals[name] = (totals.get(name, 0) + int((bits ^ (bits >> 29)).sum())) % 2**64
+    for batch in batches:
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            for leaf in _leaves(column):
+                is_text = leaf.type in (pa.string(), pa.large_string(), pa.string_view())
+                numbers = pc.binary_length(leaf.cast(pa.large_string())) if is_text else leaf
+                bits = numbers.to_numpy().astype(np.float64).view(np.uint64)
+                totals[name] = (totals.get(name, 0) + int((bits ^ (bits >> 29)).sum())) % 2**64
     return zlib.crc32(json.dumps(totals, sort_keys=True).encode())

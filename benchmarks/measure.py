@@ -32,9 +32,13 @@ def tree_bytes(pid):
 
 def measure(engine, workload, inputs, folder, *, sample_memory=False):
     """The run's figures, or its `error`. A sampled run gives no time, since sampling slows it."""
-    output, log_path = folder / "output", folder / "log"
-    output.mkdir(exist_ok=True)
+    (output := folder / "output").mkdir(exist_ok=True)
     command = [sys.executable, "-m", f"{__package__}.once", engine, workload, inputs, output]
+    return measure_command(command, folder, sample_memory)
+
+
+def measure_command(command, folder, sample_memory):
+    log_path = folder / "log"
     # A cache of its own, so that no run meets the keys of another.
     environment = {**os.environ, "MAPPER_CACHE_DIR": str(folder / "cache")}
     with (

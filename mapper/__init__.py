@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .api.loading import concat, load, load_splits
     from .api.pool import Pool
     from .config import Config
+    from .dropin.patch import patch_datasets, unpatch_datasets
     from .values.features import Audio, ClassLabel, Image, Json
 
 __all__ = [
@@ -48,6 +49,8 @@ __all__ = [
     "concat",
     "load",
     "load_splits",
+    "patch_datasets",
+    "unpatch_datasets",
 ]
 
 stand_in_for_old_modules()

@@ -98,6 +98,10 @@ class PoolClosedError(MapperError, RuntimeError):
     """A job was given to a closed pool, or its pool was closed under it."""
 
 
+class Unmatched(MapperError):
+    """A call of `datasets` might give something else on the pool. The message says why, and that library runs it."""
+
+
 class NotTheRowsFault(BaseException):
     """Carries an error that ends a task past the handlers that would blame the row in hand."""
 

@@ -38,9 +38,11 @@ _HOMES = [
 ]
 _LATER_HOMES = {
     "mapper.api.splits": "Splits",
+    "mapper.dropin.patch": "patch_datasets unpatch_datasets",
     "mapper.sources.formats.parquet": "MicrosecondParquetFile",
     "mapper.sources.formats.npy": "NpyFile",
     "mapper.sources.index": "Index",
+    "mapper.sources.mapped": "MappedRows",
     "mapper.sources.memory": "Kept",
     "mapper.sources.shards": "Layer RemoteLayer",
     "mapper.sources.views.added": "Extended",

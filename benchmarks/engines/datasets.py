@@ -25,12 +25,14 @@ def prepare(workload, rows, inputs):
     write_batches(map(_with_array_features, workload.make_input(rows)), inputs / STREAM, pa.ipc.new_stream)
 
 
+def opened(workload, path):
+    dataset = datasets.Dataset.from_file(str(path))
+    return dataset.with_format("numpy") if workload.name == "tensors" else dataset
+
+
 def run(workload, inputs, output):
     is_cached = any(output.iterdir())
-    dataset = datasets.Dataset.from_file(str(inputs / STREAM))
-    if workload.name == "tensors":
-        dataset = dataset.with_format("numpy")
-    result = dataset.map(
+    result = opened(workload, inputs / STREAM).map(
         workload.fn, batched=workload.batched, num_proc=WORKERS, cache_file_name=str(output / "result.arrow")
     )
     paths = [Path(entry["filename"]) for entry in result.cache_files]

@@ -55,7 +55,10 @@ class Dataset(JobMethods):
         options: tuple[Any, ...] = NO_OPTIONS,
         transform: Transform | None = None,
         open_input: Callable[[], Source] | None = None,
+        cache_dir: Path | None = None,
     ) -> None:
+        """`cache_dir` is that of the pool that made the rows."""
+        self._cache_dir = cache_dir
         self._source = source
         self._format = format
         self._path = path
@@ -164,9 +167,7 @@ class Dataset(JobMethods):
 
     def with_format(self, format: Format | None) -> Dataset:
         """The same rows as `"python"` (or None), `"numpy"`, `"torch"`, `"arrow"`, `"pandas"` or `"polars"`."""
-        return Dataset(
-            self._source, checked_format(format), failures=self._failures, open_input=self._open_input
-        )
+        return self._shown_as(checked_format(format))
 
     def with_transform(self, transform: Transform | None) -> Dataset:
         """The same rows, passed through `transform` as they are read, in place of any format or earlier transform.
@@ -177,22 +178,32 @@ class Dataset(JobMethods):
             raise OptionError(
                 f"with_transform takes a function of a batch, not a {type(transform).__name__}."
             )
-        return Dataset(
-            self._source, failures=self._failures, transform=transform, open_input=self._open_input
-        )
+        return self._shown_as("python", transform=transform)
 
     def show(self, n: int = 8) -> None:
         """Draw the first `n` stored rows: with thumbnails, players and label names in a notebook, or else as text."""
         Sheet.of_first(self._source, self._format, whole_number("n", n, 0)).show()
 
     def _view(self, source: Source) -> Dataset:
-        return Dataset(source, self._format, options=self._options, transform=self._transform)
+        return Dataset(
+            source, self._format, options=self._options, transform=self._transform, cache_dir=self._cache_dir
+        )
+
+    def _shown_as(self, format: Format, **how: Any) -> Dataset:
+        return Dataset(
+            self._source,
+            format,
+            failures=self._failures,
+            open_input=self._open_input,
+            cache_dir=self._cache_dir,
+            **how,
+        )
 
     def _shown_with(self, options: FormatOptions) -> Dataset:
-        if options == self._options:
-            return self
-        return Dataset(
-            self._source, self._format, self._path, self._failures, options, None, self._open_input
+        return (
+            self
+            if options == self._options
+            else self._shown_as(self._format, path=self._path, options=options)
         )
 
     def select(self, indices: Iterable[int]) -> Dataset:
@@ -272,10 +283,11 @@ class Dataset(JobMethods):
         return Formatter((table := self.to_arrow()).schema, checked_format("pandas")).table(table)
 
     def to_hf(self) -> Any:
-        """A Hugging Face dataset with these rows and features, backed by a file in the cache."""
+        """A Hugging Face dataset with these rows and features. It maps a result's shards, and copies the rest."""
+        from ..config import Config
         from .to_huggingface import export
 
-        theirs = export(self._source, self._format, self._options)
+        theirs = export(self._source, self._format, self._options, self._cache_dir or Config().cache_dir)
         return theirs.with_transform(self._transform) if self._transform else theirs
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
@@ -287,7 +299,10 @@ class Dataset(JobMethods):
         from .saving import save  # A worker that only reads a dataset need not import the coordinator.
 
         return Dataset(
-            *save(self._source, self._format, path), options=self._options, transform=self._transform
+            *save(self._source, self._format, path),
+            options=self._options,
+            transform=self._transform,
+            cache_dir=self._cache_dir,
         )
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:

@@ -106,7 +106,8 @@ def concat(datasets: Iterable[Any], axis: int = 0) -> Dataset:
     if any(part._transform != parts[0]._transform or (axis and part._transform) for part in parts):
         raise OptionError("the datasets' transforms would be lost. Call with_transform after concat.")
     source = combine([part._source for part in parts])
-    return Dataset(source, format, options=options, transform=parts[0]._transform)
+    cache_dir = next(filter(None, (part._cache_dir for part in parts)), None)
+    return Dataset(source, format, options=options, transform=parts[0]._transform, cache_dir=cache_dir)
 
 
 def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format, FormatOptions]]:
@@ -128,17 +129,21 @@ def open_result(
     settings: LoadSettings,
     format: Format = "python",
     job_input: Source | None = None,
-    prefers_layers: bool = False,
+    is_from_pool: bool = False,
 ) -> Dataset:
-    source = result_source(folder, manifest, settings, prefers_layers=prefers_layers)
+    # The same source whether or not `path` has been used, for the sake of a function that captures it.
+    source = result_source(folder, manifest, settings, prefers_layers=is_from_pool)
+    cache_dir = settings.cache_dir if is_from_pool else None
     if not manifest.failures:
-        return Dataset(source, format, for_user(folder))
+        return Dataset(source, format, for_user(folder), cache_dir=cache_dir)
     description = manifest.job.input.source
 
     def open_input() -> Source:
         return job_input or restore(description, Layout(folder).inputs, settings)
 
-    return Dataset(source, format, for_user(folder), manifest.failures, open_input=open_input)
+    return Dataset(
+        source, format, for_user(folder), manifest.failures, open_input=open_input, cache_dir=cache_dir
+    )
 
 
 def is_splits(source: Any) -> bool:

@@ -16,6 +16,10 @@ def _shared_pool(config: Any, _pid: int) -> Any:
     return definition_of("Pool")(config)
 
 
+def shared_pool(config: Any) -> Any:
+    return _shared_pool(config, os.getpid())
+
+
 def _run(
     method: str, fn: Callable[..., Any], dataset: Any, num_proc: int | None, options: dict[str, Any]
 ) -> Any:
@@ -24,7 +28,7 @@ def _run(
     from ..validation import whole_number
 
     config = Config() if num_proc is None else Config(workers=whole_number("num_proc", num_proc, 0))
-    return getattr(_shared_pool(config, os.getpid()), method)(fn, dataset, **options)
+    return getattr(shared_pool(config), method)(fn, dataset, **options)
 
 
 class JobMethods:

@@ -197,6 +197,10 @@ class Pool:
     def _requests(self, kind: Kind, fn: Any, dataset: Any, options: Mapping[str, Any]) -> list[Request]:
         return requests_for(kind, fn, lambda: inputs_of(dataset, self.config), options, self.config)
 
+    def _publish(self, request: Request) -> run.Published:
+        with self._job() as stop:
+            return run.run(request, self._runtime, stop)
+
     def _result(self, request: Request, stop: StopRequest) -> Dataset:
         return self._opened(run.run(request, self._runtime, stop), request.source)._shown_with(
             request.result_options
@@ -208,9 +212,8 @@ class Pool:
                 f"{count_text(len(failures), 'row')} failed and {'was' if len(failures) == 1 else 'were'} left out; "
                 f"see the result's .failures. The first is row {failures[0].row}: {printable(failures[0].message)}"
             )
-        # The same source whether or not `path` has been used, for the sake of a function that captures it.
         return open_result(
-            published.root, published.manifest, self.config, published.format, job_input, prefers_layers=True
+            published.root, published.manifest, self.config, published.format, job_input, is_from_pool=True
         )
 
     def _run(self, requests: list[Request], stop: StopRequest) -> Any:

@@ -1,24 +1,20 @@
 """A dataset as a Hugging Face one. That library reads only streams, and lacks several of Arrow's types."""
 
 import importlib
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from ..config import Config
 from ..errors import OptionError, SchemaError
-from ..fs.marks import change_time_of
-from ..results.converted import converted_path, make_once
-from ..sources.restore import input_files, without_locations
 from ..sources.source import Source
-from ..sources.streams import write_stream
 from ..values import tensors
-from ..values.batches import conform_in_pieces
-from ..values.embedding import exported, exported_schema
+from ..values.embedding import exported_schema
 from ..values.features import own_feature, stored_field
 from ..values.formats import FormatOptions
 from ..values.kinds import ARRAY, JSON, LIST, STRUCT, is_large, item_field, kind_of, plain_type, storage_type
 from ..values.metadata import as_hugging_face, features_of, tagged_fields
+from .mapped_export import export_rows
 
 try:
     import datasets
@@ -26,23 +22,14 @@ except ImportError as error:
     raise OptionError("to_hf() needs the Hugging Face library: pip install datasets") from error
 
 
-def export(source: Source, format: str, options: FormatOptions) -> Any:
+def export(source: Source, format: str, options: FormatOptions, cache_dir: Path) -> Any:
     stored = datasets.Features.from_dict(features_of(source.schema))
     fields = tagged_fields(exported_schema(source.schema))
     features = datasets.Features(
         {name: _column_feature(field, stored.get(name)) for name, field in fields.items()}
     )
-    schema = features.arrow_schema
-
-    def write(file: BinaryIO) -> None:
-        batches = exported(source.batches(0, source.rows), source.schema)
-        write_stream(file, schema, (piece for batch in batches for piece in conform_in_pieces(batch, schema)))
-
-    source.check()
-    description = source.describe()
-    times = list(map(change_time_of, input_files(description)))
-    key = ["huggingface", without_locations(description), times, features.to_dict()]
-    theirs = datasets.Dataset.from_file(str(make_once(converted_path(Config().cache_dir, key), write)))
+    table, indices, fingerprint = export_rows(source, features.arrow_schema, cache_dir)
+    theirs = datasets.Dataset(table, indices_table=indices, fingerprint=fingerprint)
     formatted = [name for name in fields if name not in (*options.hidden, *options.plain)]
     dtype = options.dtype and (
         getattr(importlib.import_module("torch"), options.dtype) if format == "torch" else options.dtype

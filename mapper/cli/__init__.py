@@ -39,6 +39,11 @@ def _bytes(text: str) -> int:
 _COMMANDS = {
     # The handler, the summary, and what it takes.
     "demo": ("demo.demo", "edit and rerun a pipeline over the standard library's source", ""),
+    "run": (
+        "run.run",
+        "run a script with the map and filter of `datasets` on a pool",
+        "--all-calls -m program",
+    ),
     "status": ("jobs.status", "rows done, failed and left in a job's folder", "path --json --watch"),
     "show": ("jobs.show", "the schema and first rows of a dataset or a job", "path --json"),
     "verify": ("jobs.verify", "check every byte of a result against its checksums", "path --json"),
@@ -54,6 +59,9 @@ _COMMANDS = {
 }
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "path": {"metavar": "PATH", "help": "a folder, or its address in a store"},
+    "program": {"nargs": argparse.REMAINDER, "metavar": "SCRIPT ARGS", "help": "as `python` takes them"},
+    "-m": {"action": "store_true", "dest": "is_module", "help": "SCRIPT is the name of a module"},
+    "--all-calls": {"action": "store_true", "help": "also the calls that do not pass num_proc"},
     "--json": {"action": "store_true", "dest": "as_json", "help": "print JSON"},
     "--watch": {"action": "store_true", "help": "follow a running job until it ends"},
     "--all": {"action": "store_true", "dest": "everything", "help": "unfinished jobs too, unless running"},
@@ -77,7 +85,8 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="mapper", description="Look at, check and resume arrow-mapper jobs."
+        prog="mapper",
+        description="Run `datasets` scripts on arrow-mapper; look at, check and resume its jobs.",
     )
     groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
     for words, (handler, summary, arguments) in _COMMANDS.items():
@@ -94,6 +103,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     module, name = options.pop("handler").split(".")
+    if name == "run":  # The script's errors and signals are its own.
+        return int(importlib.import_module(f".{module}", __name__).run(**options))
     try:
         if "path" in options:  # Not by argparse, whose error would repeat a password in it.
             options["path"] = absolute(parse_path(options["path"]))

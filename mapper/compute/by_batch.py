@@ -34,7 +34,7 @@ from .strands import Numbers
 from .verdicts import doubt_about
 
 
-class _Answered(NamedTuple):
+class Returned(NamedTuple):
     """One call that returned."""
 
     table: pa.Table
@@ -45,7 +45,7 @@ class _Answered(NamedTuple):
     size: int
 
 
-_Accept = Callable[[list[_Answered]], None]
+_Accept = Callable[[list[Returned]], None]
 """Takes a batch's answers, or raises `RowFailed` if they cannot be stored."""
 
 
@@ -95,9 +95,9 @@ class BatchRunner:
             yield [Unit(_call_on(rows), functools.partial(self._settling_for_later, table, rows))]
 
     def _settling_for_later(self, table: pa.Table, rows: Sequence[int]) -> Settling[Settled]:
-        held: list[_Answered] = []
+        held: list[Returned] = []
 
-        def accept(answers: list[_Answered]) -> None:
+        def accept(answers: list[Returned]) -> None:
             if self._plan.on_error == "skip":  # Only now can the batch still be halved.
                 self._try_out(answers, Facts())
             held.extend(answers)
@@ -148,11 +148,11 @@ class BatchRunner:
 
     def _halve(
         self, table: pa.Table, rows: Sequence[int], failure: RowFailed
-    ) -> Settling[tuple[list[_Answered], list[RowFailed]]]:
+    ) -> Settling[tuple[list[Returned], list[RowFailed]]]:
         """Halve a failed batch until the rows at fault stand alone."""
         if len(rows) == 1:
             return [], [failure]
-        middle, answers, failures = len(rows) // 2, list[_Answered](), list[RowFailed]()
+        middle, answers, failures = len(rows) // 2, list[Returned](), list[RowFailed]()
         for half, half_rows in ((table[:middle], rows[:middle]), (table[middle:], rows[middle:])):
             try:
                 self._try_out([answer := (yield from self._answer(half, half_rows, is_held=True))], Facts())
@@ -164,14 +164,14 @@ class BatchRunner:
             answers, failures = answers + good, failures + bad
         return answers, failures
 
-    def _answer(self, table: pa.Table, rows: Sequence[int], is_held: bool = False) -> Settling[_Answered]:
+    def _answer(self, table: pa.Table, rows: Sequence[int], is_held: bool = False) -> Settling[Returned]:
         if failure := self._segment.terms.fatal_calls.get(call := _call_on(rows)):
             raise RowFailed(failure)
         finish = functools.partial(self._finish, table, rows, is_held or self._plan.overlaps)
         value, error = yield Attempt(call, functools.partial(self._start, table, rows), finish)
         if error is not None:
             raise RowFailed.by(error, rows[0])
-        answered: _Answered = value
+        answered: Returned = value
         _check_lengths(answered.output.columns, rows)
         return answered
 
@@ -182,7 +182,7 @@ class BatchRunner:
 
     def _finish(
         self, table: pa.Table, rows: Sequence[int], is_held: bool, batch: Batch, returned: Any
-    ) -> _Answered:
+    ) -> Returned:
         form, is_merged, mask = RETURNED_VALUE, True, None
         with _blaming_the_batch():
             if self._plan.kind == "filter":
@@ -197,9 +197,9 @@ class BatchRunner:
         count = max(map(len, columns.values()), default=0)
         locate = rows.__getitem__ if count == len(rows) else lambda _: rows[0]
         output = Rows(columns, count, locate, returns={form: rows[0]}, keeps_column_order=is_merged)
-        return _Answered(table, rows, output, mask, size)
+        return Returned(table, rows, output, mask, size)
 
-    def _try_out(self, answers: list[_Answered], beside: Facts) -> None:
+    def _try_out(self, answers: list[Returned], beside: Facts) -> None:
         builder = TableBuilder(self._segment.builder.rules)
         builder.facts = beside
         for one in answers:
@@ -208,7 +208,7 @@ class BatchRunner:
             except UnstorableRow as error:
                 raise RowFailed.by(error, one.rows[0]) from None
 
-    def _keep(self, answers: list[_Answered]) -> None:
+    def _keep(self, answers: list[Returned]) -> None:
         """All or none."""
         if answers[1:]:
             self._try_out(answers, self._segment.builder.facts)

@@ -72,7 +72,7 @@ class RowRunner:
         number = chunk.numbers[index]
 
         def start() -> tuple[Row, Any]:
-            row = new_row(self._row_class, chunk.columns, index)
+            row = self._row(chunk, index)
             return row, self._call(row, number) if self._takes_index else self._call(row)
 
         def finish(row: Row, returned: Any) -> Settled:
@@ -83,6 +83,9 @@ class RowRunner:
             return Settled((chunk,), [RowFailed(failure)], size)
         settled, error = yield Attempt(Call(number, 1, 1), start, finish)
         return settled if error is None else Settled((chunk,), [RowFailed.by(error, number)], size)
+
+    def _row(self, chunk: Chunk, index: int) -> Row:
+        return new_row(self._row_class, chunk.columns, index)
 
     def _result_of(self, row: Row, returned: Any, chunk: Chunk) -> tuple[Any, int]:
         """As `_call_each` would hold it, and its bytes."""

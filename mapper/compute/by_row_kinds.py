@@ -88,7 +88,7 @@ class FlatMapRunner(RowRunner):
         cell, chunk = self._segment.context.cell, step.chunk
         for index in range(step.end, end):
             cell[POSITION] = chunk.numbers[index]
-            step.held_bytes += self._take(step, new_row(self._row_class, chunk.columns, index))
+            step.held_bytes += self._take(step, self._row(chunk, index))
             if step.held_bytes > HELD_BYTES or time.monotonic() > step.deadline:
                 return
 

@@ -34,6 +34,8 @@ class Prepared:
     """What the worker's tasks have learnt to leave out."""
     seconds: float = 0.0
     """That it took to make."""
+    set_up: Any = None
+    """What `setup` returned, where calls are made as in `datasets`: the keywords of the format."""
     is_cold: bool = True
     """Until its first call, which may set much up."""
 
@@ -44,21 +46,22 @@ def prepare(load: Callable[[], Any], is_watched: bool, hashed_modules: Collectio
     watcher, draws = Watcher(hashed_modules) if is_watched else None, Draws()
     try:
         fn, kwargs, *setups = load()
-        for setup in filter(None, setups):
-            setup()
+        set_up = next((setup() for setup in filter(None, setups)), None)
         fn = fn(**kwargs) if isinstance(fn, type) else functools.partial(fn, **kwargs) if kwargs else fn
     except BaseException:
         if watcher:
             watcher.close()
         raise
     draws.look_at(fn)
-    return Prepared(fn, watcher, () in uses_of_argument(fn, 0), draws, seconds=time.monotonic() - began_at)
+    return Prepared(
+        fn, watcher, () in uses_of_argument(fn, 0), draws, seconds=time.monotonic() - began_at, set_up=set_up
+    )
 
 
 def bind(plan: Plan, context: Context) -> Callable[..., Any]:
     """The result takes the row or batch and then, only if `plan.needs_indices`, its indices."""
     prepared: Prepared = context.payload
-    rank, names = (context.rank,) if plan.with_rank else (), plan.input_columns
+    rank, names = (None if plan.as_datasets else context.rank,) if plan.with_rank else (), plan.input_columns
     fn, fills = prepared.fn, prepared.passes_row_on and names is None
     if names is None and not rank and plan.seed is None and not fills:
         return fn

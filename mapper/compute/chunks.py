@@ -39,6 +39,8 @@ class Chunk:
     """The input's columns that its batch lacks. They are fetched a value at a time."""
     is_too_narrow: bool = False
     """Set once one of those has been used."""
+    rows: Any = None
+    """What a runner makes its rows from, if not from `columns`."""
 
 
 class Chunks:
@@ -46,7 +48,7 @@ class Chunks:
         """`source` has the rows that `todo` numbers."""
         self._source, self._todo, self._segment, self._plan = source, todo, segment, segment.plan
         self._fields = segment.builder.rules.source_fields
-        self._can_narrow = segment.leaves_out_passed and not self._plan.overlaps
+        self._can_narrow = segment.leaves_out_passed and not (self._plan.overlaps or self._plan.as_datasets)
         self._left_out: set[str] = segment.context.payload.unused_columns if self._can_narrow else set()
         self._used: set[str] = set()
 

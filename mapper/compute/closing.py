@@ -12,7 +12,7 @@ import pyarrow as pa
 from mapper_workers.exceptions import PackedError
 from mapper_workers.shipping.secrecy import is_secret, may_be_secret
 
-from ..errors import CorruptDataError, Failure, SchemaError
+from ..errors import CorruptDataError, Failure, SchemaError, Unmatched
 from ..results import reads
 from ..results.answers import Page
 from ..results.layout import Layout
@@ -102,6 +102,8 @@ class Closer:
     ) -> Delivery:
         """`rows` are the input's that it answers or skips, lent ones too. None of its calls began before `began_at`."""
         segment = self._segment
+        for name in self._context.newly_changed() if self._plan.as_datasets else ():
+            raise Unmatched(f"the function changes {name!r}, which it captured")
         closed = self._closed(rows, loan, began_at, is_cold) if len(rows) else None
         if not closed:
             self.discard()

@@ -17,9 +17,11 @@ from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import pyarrow as pa
 
-from ..values.formats import Format, FormatOptions
+from ..values.formats import LIBRARY_FORMATS, Format, FormatOptions
 from ..values.kinds import has_media, schema_from_bytes, schema_to_bytes
 from ..values.tables import SchemaRules
+from ..values.their_rules import TheirRules
+from .manner import manner_from
 
 if TYPE_CHECKING:
     from ..validation import (
@@ -113,6 +115,8 @@ class Plan(Options):
     format_dtype: str | None = _option(None, Role.VALUES)
     hidden_columns: tuple[str, ...] = _option((), Role.VALUES)
     plain_columns: tuple[str, ...] = _option((), Role.VALUES)
+    as_datasets: str = _option("", Role.VALUES)
+    """A `Manner`, as JSON, if the calls are to be made as that library makes them."""
     stands_alone: bool = _option(False, Role.RUN)
     """Whether the result must hold the bytes of media that its input has as paths or references."""
     is_layered: bool = _option(False, Role.RUN)
@@ -144,6 +148,12 @@ class Plan(Options):
     @property
     def format_options(self) -> FormatOptions:
         return FormatOptions(self.format_dtype, self.hidden_columns, self.plain_columns)
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """Those that make what the function is given."""
+        format = manner_from(self.as_datasets).format if self.as_datasets else self.format
+        return (*["datasets"] * bool(self.as_datasets), *[str(format)] * (format in LIBRARY_FORMATS))
 
     @property
     def needs_indices(self) -> bool:
@@ -194,4 +204,6 @@ class Plan(Options):
 
     def rules(self, source: pa.Schema) -> SchemaRules:
         removed = frozenset(source.names) if self.kind in ("flat_map", "reduce") else self.removed
+        if self.as_datasets:
+            return TheirRules(source, removed=removed, features=manner_from(self.as_datasets).features)
         return SchemaRules(source, schema_from_bytes(self.declared), removed)

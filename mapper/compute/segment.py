@@ -16,7 +16,7 @@ from mapper_workers.exceptions import format_traceback, summarise
 from mapper_workers.protocol import Call, Context
 from mapper_workers.shipping.disk import SourceChanged
 
-from ..errors import ChangedFileError, Failure, NotTheRowsFault
+from ..errors import ChangedFileError, Failure, NotTheRowsFault, Unmatched
 from ..results.layout import Layout
 from ..results.writer import ShardWriter
 from ..sources.source import Indices, as_array
@@ -41,6 +41,14 @@ class PromiseBroken(LoanRefused):
     """A batch gave another number of rows, so no answer to a single row holds."""
 
 
+class Refused(UnstorableRow):
+    """Carries the error with which `datasets` refuses a row's values."""
+
+    def __init__(self, error: Exception, row: int) -> None:
+        super().__init__(str(error), row=row)
+        self.error = error
+
+
 class RowFailed(Exception):
     def __init__(self, failure: Failure, cause: BaseException | None = None) -> None:
         self.failure = failure
@@ -48,24 +56,29 @@ class RowFailed(Exception):
 
     @classmethod
     def by(cls, error: BaseException, row: int) -> RowFailed:
+        if isinstance(error, Refused):
+            error = error.error
         if isinstance(error, UnstorableRow):
             return cls(Failure(row, "exception", f"SchemaError: {error}"), error)
         if isinstance(error, CallTimedOut):
             return cls(Failure(row, "timeout", str(error)), TimeoutError(str(error)))
         # The first frames are the loops that called the function.
         frames = error.__traceback__
-        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+        while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
             frames = frames.tb_next
         error = error.with_traceback(frames)
         kind = "memory" if isinstance(error, MemoryError) else "exception"
         return cls(Failure(row, kind, summarise(error), format_traceback(error)), error)  # type: ignore[arg-type]
 
 
+def _is_ours(namespace: Mapping[str, object]) -> bool:
+    return f"{namespace.get('__package__')}.".startswith(f"{__package__}.")
+
+
 def is_rows_fault(error: BaseException) -> bool:
     """False for what ends the job whichever row is in hand."""
-    return not isinstance(
-        error, KeyboardInterrupt | bdb.BdbQuit | SourceChanged | NotTheRowsFault | ChangedFileError | Stopped
-    )
+    ours = SourceChanged, NotTheRowsFault, ChangedFileError, Stopped, Unmatched
+    return not isinstance(error, (KeyboardInterrupt, bdb.BdbQuit, *ours))
 
 
 class Terms(NamedTuple):

@@ -142,6 +142,10 @@ class MapTask(NamedTuple):
 
 
 def _runner_for(segment: OpenSegment) -> RowRunner | BatchRunner:
+    if segment.plan.as_datasets:
+        from .theirs.runners import TheirBatchRunner, TheirRowRunner
+
+        return (TheirBatchRunner if segment.plan.batched else TheirRowRunner)(segment)
     return (BatchRunner if segment.plan.batched else _ROW_RUNNERS[segment.plan.kind])(segment)
 
 

@@ -40,7 +40,7 @@ from ..sources.memory import check_spilled
 from ..sources.restore import restore
 from ..sources.results import is_result
 from ..sources.source import Source
-from ..values.formats import LIBRARY_FORMATS, Format
+from ..values.formats import Format
 from ..values.kinds import schema_to_bytes
 from .flattening import flatten
 from .interrupts import StopRequest
@@ -266,7 +266,6 @@ def _check_not_input(root: AnyPath, source: Source) -> None:
 
 
 def _describe(request: Request, plan: Plan, shipment: Shipment | None, basis: Basis) -> StoredJob:
-    format, needed = plan.format, shipment.installed_modules if shipment else ()
     return StoredJob(
         requires=(LAYERS,) if plan.is_layered else (),
         job=request.job.model_copy(update={"basis": basis}),
@@ -274,7 +273,7 @@ def _describe(request: Request, plan: Plan, shipment: Shipment | None, basis: Ba
         python=PYTHON,
         working_folder=os.getcwd(),
         import_path=tuple(map(os.path.abspath, sys.path)),
-        modules=(format, *needed) if format in LIBRARY_FORMATS else needed,
+        modules=(*plan.libraries, *(shipment.installed_modules if shipment else ())),
         users_packages=shipment.users_packages if shipment else (),
         module_files=tuple(sorted(request.function.module_files)),
         variables=shipment.variables if shipment else (),

@@ -10,10 +10,9 @@ from mapper_workers.shipping.digest import Digest, KnownArrays, Texts, Unhashabl
 from mapper_workers.shipping.excerpts import excerpt_of_argument, excerpt_of_callable
 from mapper_workers.shipping.pack import Shipment, pack
 
-from ..errors import FunctionError
+from ..errors import FunctionError, Unmatched
 from ..results.segments import digest_of
 from ..stored import HASHED_AS
-from ..values.formats import LIBRARY_FORMATS
 from ..warning import warn
 from .signature import Payload, name_of
 
@@ -30,14 +29,22 @@ def why_unhashable(function_digest: str) -> str | None:
 
 class Function:
     def __init__(
-        self, payload: Payload, formats: Sequence[str], *, has_version: bool, needs_workers: bool
+        self,
+        payload: Payload,
+        libraries: Sequence[str],
+        *,
+        has_version: bool,
+        needs_workers: bool,
+        is_strict: bool = False,
     ) -> None:
+        """With `is_strict`, whatever a worker might do differently raises `Unmatched`, and does not only warn."""
         self.payload = payload
         self.name = name_of(payload.fn)
         self.texts = Texts(set(), [], [])
         self.packages: dict[str, str] = {}
         self.module_files: set[str] = set()
-        self._also_uses = [format for format in formats if format in LIBRARY_FORMATS]
+        self._also_uses = libraries
+        self._is_strict = is_strict
         self._script = Script()
         self._has_version = has_version
         self._needs_workers = needs_workers
@@ -94,26 +101,36 @@ class Function:
             shipment = pack(tuple(self.payload), self._script, holders, self._also_uses)
         except Exception as error:
             if self._needs_workers:
+                finding = f"{self.name} cannot be sent to a worker: {self._culprit() or error}"
+                if self._is_strict:
+                    raise Unmatched(finding) from error
                 raise FunctionError(
-                    f"{self.name} cannot be sent to a worker: {self._culprit() or error}. Create that object inside "
-                    "the function, or in the __init__ of a class that you map; or use workers=0."
+                    f"{finding}. Create that object inside the function, or in the __init__ of a class that you "
+                    "map; or use workers=0."
                 ) from error
         if reason := why_unhashable(self.digest_under(SCHEME)[0]):
-            warn(
+            self._doubt(
                 f"{self.name} cannot be fingerprinted ({reason}), so this job will not be found again to resume "
-                "or reuse. Pass version='1' to stand in for the function."
+                "or reuse",
+                "Pass version='1' to stand in for the function.",
             )
         if shipment and shipment.copies_generator and self._needs_workers:
-            warn(
-                f"{self.name} captures a random generator. Every worker starts from the same copy of it, and draws "
-                "the same numbers. Create it inside the function, or use the global one with seed=."
+            self._doubt(
+                f"{self.name} captures a random generator",
+                "Every worker starts from the same copy of it, and draws the same numbers. Create it inside the "
+                "function, or use the global one with seed=.",
             )
         if shipment and shipment.left_behind and self._needs_workers:
-            warn(
-                f"what the script sets with {', '.join(shipment.left_behind)} does not reach the workers. "
-                "If the function needs it, set it in a function that you pass as setup=."
+            self._doubt(
+                f"what the script sets with {', '.join(shipment.left_behind)} does not reach the workers",
+                "If the function needs it, set it in a function that you pass as setup=.",
             )
         return shipment
+
+    def _doubt(self, finding: str, advice: str) -> None:
+        if self._is_strict:
+            raise Unmatched(finding)
+        warn(f"{finding}. {advice}")
 
     def _culprit(self) -> str | None:
         try:

@@ -31,7 +31,7 @@ _IN_KEYS = ("batch_size", "remove_columns")
 
 def kin_of(job: Job, function: Function, plan: Plan) -> str:
     fingerprint = job.fingerprint
-    if why_unhashable(fingerprint.function) or plan.version == SAVE_VERSION:
+    if why_unhashable(fingerprint.function) or plan.version == SAVE_VERSION or plan.as_datasets:
         return ""
     options = {name: value for name, value in fingerprint.options.items() if name not in _IN_KEYS}
     known_as = fingerprint.function or _outline(function)

@@ -80,10 +80,18 @@ class Request(NamedTuple):
 
 
 def requests_for(
-    kind: Kind, fn: Any, open_inputs: Callable[[], Inputs], arguments: Mapping[str, Any], config: Config
+    kind: Kind,
+    fn: Any,
+    open_inputs: Callable[[], Inputs],
+    arguments: Mapping[str, Any],
+    config: Config,
+    **settled: Any,
 ) -> list[Request]:
-    """One request, or one for each split. A wrong call is refused before its input is opened, which may be slow."""
-    plan = checked_plan(kind, fn, arguments)
+    """One request, or one for each split. A wrong call is refused before its input is opened, which may be slow.
+
+    `settled` are fields of the plan that are no arguments.
+    """
+    plan = dataclasses.replace(checked_plan(kind, fn, arguments), **settled)
     payload = Payload(fn, keyword_arguments(arguments.get("fn_kwargs")), arguments.get("setup"))
     output = output_folder(arguments.get("output"))
     if plan.timeout is not None and not config.workers and not plan.overlaps:
@@ -93,9 +101,13 @@ def requests_for(
     inputs = open_inputs()
     plans = {split: _fitted(plan, *one, arguments.get("format")) for split, one in inputs.items()}
     check_signature(payload, plan)
-    formats = [one.format for one in plans.values()]
+    libraries = [name for one in plans.values() for name in one.libraries]
     function = Function(
-        payload, formats, has_version=plan.version is not None, needs_workers=bool(config.workers)
+        payload,
+        libraries,
+        has_version=plan.version is not None,
+        needs_workers=bool(config.workers),
+        is_strict=bool(plan.as_datasets),
     )
     requests, pacer = [], Pacer(plan.rate_limit)
     for split, (source, _, shown) in inputs.items():

@@ -1,5 +1,6 @@
 """Files in the cache that are made from an input, once, and can be made again."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,7 +10,9 @@ from ..fs.paths import fs_of
 from .layout import CONVERTED_NAME, Layout
 from .segments import digest_of
 
-CONVERTED_FILES = ROWS_NAME, NOTES_NAME = "rows.arrows", "notes.json"
+CONVERTED_FILES = ROWS_NAME, NOTES_NAME, STAND_IN_NAME = "rows.arrows", "notes.json", "stand-in.arrows"
+THEIR_CACHE_NAME = re.compile(r"cache-\w+\.arrow")
+"""What `datasets` writes beside the first file of a dataset."""
 
 
 def converted_path(cache_dir: str | Path, key: Any) -> Path:

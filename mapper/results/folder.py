@@ -13,7 +13,7 @@ from ..errors import OutputError
 from ..fs.interface import PRIVATE, UNCOMMITTED_SUFFIX, AnyPath
 from ..fs.vanishing import despite_removal
 from . import reads
-from .converted import CONVERTED_FILES
+from .converted import CONVERTED_FILES, THEIR_CACHE_NAME
 from .documents import LAYERS, Document, Manifest, Publication, StopReport, StoredJob, read_document, to_bytes
 from .journal import Former, FormerJob, JournalWriter, former_jobs
 from .layout import READS_NAME, SHARD_NAME, WORK_NAME, Layout, shard_names
@@ -242,7 +242,7 @@ class Folder:
         """For a folder in the cache, whose manifest may be unreadable: its files are known by their names."""
         root = self.layout.root
         converted = [root / (name + end) for name in CONVERTED_FILES for end in ("", UNCOMMITTED_SUFFIX)]
-        self._remove([self.layout.manifest, *own_files(root), *converted])
+        self._remove([self.layout.manifest, *converted, *own_files(root), *own_files(root, THEIR_CACHE_NAME)])
         self._empty(self.layout.layers, _STAGED_NAME)
         self.drop_annex()
         self._empty(self.layout.reads, _READS_NAME)

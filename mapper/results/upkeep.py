@@ -156,8 +156,11 @@ def chosen(
 
 
 def remove(entry: Entry) -> None:
+    remove_folder(Layout(Path(entry.path)))
+
+
+def remove_folder(layout: Layout) -> None:
     """Does nothing to a job that is running."""
-    layout = Layout(Path(entry.path))
     with writing_to(layout.root), contextlib.suppress(InUse):
         with layout.locked():
             Folder(layout, durable=False).drop_everything()

@@ -8,16 +8,19 @@ from typing import Any, get_args
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError
+from .. import datasets_private
+from ..errors import InputError, MapperError
 from ..fs.interface import AnyPath
 from ..values.formats import Format, FormatOptions
-from ..values.kinds import without_view_dictionaries
+from ..values.kinds import storage_schema, without_view_dictionaries
 from ..values.metadata import with_array_fields, with_features
 from ..warning import warn
+from .mapped import MappedRows, open_as_stored
 from .memory import MemorySource
 from .source import Source
+from .views.beside import set_beside
 from .views.columns import Projection, cast
-from .views.joined import join
+from .views.joined import Joined, join
 from .views.rows import Selection
 
 OpenFiles = Callable[[list[str]], Source]
@@ -78,12 +81,20 @@ def open_dataset(dataset: Any, open_files: OpenFiles) -> Opened:
         raise InputError("the dataset has a transform, which would be lost. Pass dataset.with_format(None).")
     features = dataset.features.to_dict()
     schema = with_array_fields(with_features(dataset.data.schema.remove_metadata(), features))
-    source = cast(_open_table(dataset.data, open_files), schema)
-    if dataset._indices is not None:
-        source = Selection(source, dataset._indices.column(0).to_numpy().astype(np.int64))
+    source = _shown_by(dataset, cast(_open_table(dataset.data, open_files), schema))
     return _formatted(
         source, *(format[key] for key in ("type", "columns", "output_all_columns", "format_kwargs"))
     )
+
+
+def stored_rows(dataset: Any) -> Source:
+    """As `open_dataset`, but in the types that hold the values, with no feature read as ours."""
+    return _shown_by(dataset, _stored_table(dataset.data))
+
+
+def _shown_by(dataset: Any, table: Source) -> Source:
+    indices = datasets_private.indices_of(dataset)
+    return table if indices is None else Selection(table, indices.to_numpy().astype(np.int64))
 
 
 def _formatted(
@@ -115,22 +126,36 @@ def _formatted(
 
 
 def _open_table(table: Any, open_files: OpenFiles) -> Source:
-    blocks = getattr(table, "blocks", None)
+    blocks = datasets_private.blocks_of(table)
     if blocks and all(len(side_by_side) == 1 for side_by_side in blocks):
         return join([_open_table(block, open_files) for [block] in blocks])
-    source = _replayed(table, open_files) if getattr(table, "path", None) else None
-    if source is not None and (source.rows, source.schema.names) == (table.num_rows, table.column_names):
-        return source
-    return with_arrays(MemorySource(table.table))
+    source = _replayed(table, lambda path: open_files([path]), sees_casts=True)
+    return source or with_arrays(MemorySource(datasets_private.arrow_of(table)))
 
 
-def _replayed(table: Any, open_files: OpenFiles) -> Source | None:
-    """The table as a view of its file, or None if it has been through a step that we have no view for."""
+def _stored_table(table: Any) -> Source:
+    schema = storage_schema(table.schema)
+    if blocks := datasets_private.blocks_of(table):
+        beside = ([_stored_table(block) for block in row if block.num_columns] for row in blocks)
+        return Joined(schema, [cast(set_beside(parts), schema) for parts in beside if parts])
+    source = _replayed(table, lambda path: open_as_stored(path, is_stream=True), sees_casts=False)
+    return cast(source or MemorySource(datasets_private.arrow_of(table)), schema)
+
+
+def _replayed(table: Any, open_file: Callable[[str], Source], sees_casts: bool) -> Source | None:
+    """The table as a view of its file, or None if it has been through a step that we have no view for.
+
+    Without `sees_casts`, one that changes only the features is passed over.
+    """
+    path, replays = datasets_private.file_of(table)
+    if path is None:
+        return None
+    mapped = MappedRows.of(replays)
     try:
-        source = open_files([table.path])
-    except InputError:
+        source = mapped.source() if mapped else open_file(path)
+    except MapperError:
         return None  # Deleted since `datasets` mapped it.
-    for step, arguments, options in table.replays:
+    for step, arguments, options in replays[bool(mapped) :]:
         if step == "slice":
             empty = pa.nulls(source.rows).slice(*arguments, **options)
             source = Selection(source, range(empty.offset, empty.offset + len(empty)))
@@ -139,9 +164,12 @@ def _replayed(table: Any, open_files: OpenFiles) -> Source | None:
             names = source.schema.names
             moved = getattr(pa.table({name: [name] for name in names}), step)(*arguments, **options)
             source = Projection(source, {old: new for new, [old] in moved.to_pydict().items()})
+        elif step == "cast" and not sees_casts:
+            if not arguments or storage_schema(arguments[0]) != storage_schema(source.schema):
+                return None
         elif step != "replace_schema_metadata":
             return None
-    return source
+    return source if (source.rows, source.schema.names) == (table.num_rows, table.column_names) else None
 
 
 def with_arrays(source: Source) -> Source:

@@ -27,6 +27,7 @@ from .kinds import (
     same_type,
 )
 from .media import StoredMedia, bytes_of, rewritten
+from .pickled import PICKLED_TYPE, pickled
 from .place import Place, Unstorable
 
 
@@ -52,6 +53,8 @@ def conform(array: pa.Array, target: pa.DataType, place: Place) -> pa.Array:
     source_kind, target_kind = kind_of(array.type), kind_of(target)
     if array.null_count == len(array):
         return buffers.nulls(len(array), target)
+    if target == PICKLED_TYPE:
+        return pickled(array.to_pylist())
     if target_kind == ARRAY and source_kind in (ARRAY, LIST):
         return _to_tensors(array, target, place)
     if target_kind == LIST and source_kind in (ARRAY, LIST):
@@ -198,8 +201,8 @@ def _tensors_as_lists(column: pa.Array, place: Place) -> pa.Array:
     name, rank = tensors.dtype_name_of(column.type), tensors.rank_of(column.type)
     if name == "object" or np.dtype(name).kind in "cMm":
         raise place.refuse(f"an array of {name} does not fit a list type")
-    if pa.types.is_large_list(column.type):
-        return column
+    if pa.types.is_large_list(column.type) or (rank == 1 and tensors.fixed_shape_of(column.type)):
+        return buffers.storage_of(column)
     arrays = [one for one in tensors.to_arrays(column, column.type) if one is not None]
     shapes = np.array([one.shape for one in arrays], np.int64)
     lists = tensors.elements_of(arrays, name)

@@ -67,6 +67,8 @@ class Facts:
     """Only under an 8-bit dictionary, and at most `MAX_DISTINCT`."""
     position: tuple[int, int] = (0, 0)
     """Orders a field among its siblings: the row in which it first appeared, then its place there."""
+    opening: tuple[int, int] | None = None
+    """Only where calls are made as in `datasets`: the first input row that gave values, and how many came with it."""
     item: Facts | None = None
     fields: dict[str, Facts] = field(default_factory=dict)
 
@@ -86,6 +88,7 @@ class Facts:
             misfits=self.misfits or other.misfits,
             distinct=capped(self.distinct | other.distinct) if other.distinct else self.distinct,
             position=min(self.position, other.position),
+            opening=min(filter(None, (self.opening, other.opening)), default=None),
             item=self.item.merge(other.item) if self.item and other.item else self.item or other.item,
             fields=fields,
         )
@@ -99,6 +102,7 @@ class Facts:
             lowest=self.lowest and self.lowest._replace(row=self.lowest.row + rows),
             highest=self.highest and self.highest._replace(row=self.highest.row + rows),
             position=(row if row == OLD_COLUMN_ROW else row + rows, place),
+            opening=self.opening and (self.opening[0] + rows, self.opening[1]),
             item=self.item and self.item.shifted(rows),
             fields={name: facts.shifted(rows) for name, facts in self.fields.items()},
         )
@@ -145,6 +149,7 @@ class Facts:
             misfits=data.get("misfits", False),
             distinct=frozenset(data.get("distinct", ())),
             position=(row, place),
+            opening=tuple(data["opening"]) if "opening" in data else None,
             item=cls.from_json(data["item"]) if "item" in data else None,
             fields={name: cls.from_json(facts) for name, facts in data.get("fields", {}).items()},
         )

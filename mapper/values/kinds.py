@@ -85,6 +85,15 @@ def storage_type(type_: pa.DataType) -> pa.DataType:
     return type_.storage_type if extension_name(type_) else type_
 
 
+def storage_schema(schema: pa.Schema) -> pa.Schema:
+    """Without extension types or metadata."""
+    return pa.schema(map(storage_field, schema))
+
+
+def storage_field(field: pa.Field) -> pa.Field:
+    return with_fields(pa.field(field.name, storage_type(field.type)), storage_field)
+
+
 def is_encoded(type_: pa.DataType) -> bool:
     return bool(types.is_dictionary(type_) or types.is_run_end_encoded(type_))
 

@@ -142,7 +142,7 @@ def _serve(channel: Channel, cell: memoryview) -> None:
     while True:
         if isinstance(task := channel.receive(), Note):
             continue  # Too late for the last task.
-        context = Context(payload, setup.rank, cell, should_stop, pack, warn, say, hear)
+        context = Context(payload, setup.rank, cell, should_stop, pack, warn, say, hear, copies.newly_changed)
         reply: Done | Broke
         try:
             result = task.run(context)

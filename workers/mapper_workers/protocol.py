@@ -1,6 +1,6 @@
 """What a task, an executor and the code that drives them say to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -52,6 +52,8 @@ class Context:
     """From any thread: send a note to whoever submitted the task."""
     hear: Callable[[float], list[Any]]
     """From the task's own thread: the notes that have come for it, waiting at most so long for the first."""
+    newly_changed: Callable[[], Iterable[str]] = tuple
+    """The names of captured values that the payload has changed in this worker's copy. Each is given once."""
     warmup_seconds: float = 0.0
     """Set by the task: time that went on lazy set-up, which a new worker would spend again."""
     is_spent: bool = False

@@ -1,0 +1,163 @@
+"""Run a call of `datasets` as a job: in the cache, or in a folder that goes when the process does."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import inspect
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import datasets
+import pyarrow as pa
+
+from .. import datasets_private
+from ..api.methods import shared_pool
+from ..compute.manner import Manner
+from ..config import Config
+from ..plan.cache import folder_for
+from ..plan.held import finished_result
+from ..plan.request import Request, requests_for
+from ..results import upkeep
+from ..results.converted import converted_path
+from ..results.documents import Manifest
+from ..results.layout import Layout
+from ..results.segments import digest_of
+from ..sources.huggingface import stored_rows
+from ..sources.results import result_source
+from ..sources.source import Source
+from ..sources.views.rows import Selection
+from ..values.facts import Facts
+from ..values.formats import NO_OPTIONS
+from ..values.their_rules import DREW, NOTHING, TheirRules, shape_of
+from .arguments import TheirCall
+
+
+class Finished(NamedTuple):
+    source: Source
+    manifest: Manifest
+    facts: Facts
+    rules: TheirRules
+    manner: Manner
+    folder: Path
+    """The cache in which to keep what is made of it."""
+
+    @property
+    def identity(self) -> str:
+        return self.manifest.job.identity
+
+    @property
+    def fingerprint(self) -> str:
+        """A function that reads files or variables may give other rows under the same identity."""
+        reads = (
+            any(one.reads or one.variables for one in self.manifest.computed) or self.manifest.job.basis.named
+        )
+        return digest_of([self.identity, self.manifest.id if reads else None])[:16]
+
+
+@contextlib.contextmanager
+def finished_job(call: TheirCall) -> Iterator[Finished]:
+    """Rows that have been mapped stay readable afterwards, even if their files have gone."""
+    settings: dict[str, Any] = {} if datasets.is_progress_bar_enabled() else {"progress": False}
+    config = Config(**settings, **({} if call.num_proc is None else {"workers": call.num_proc}))
+    pool, manner = shared_pool(config), _manner_of(call)
+    with contextlib.ExitStack() as clean_up:
+        scratch = None if call.is_cached else clean_up.enter_context(_scratch(config.cache_dir, call))
+        request = _request_for(call, manner, pool.config, scratch and scratch / "job")
+        root, manifest, _ = pool._publish(request)
+        facts = functools.reduce(Facts.merge, (Facts.unpack(one.facts) for one in manifest.computed), Facts())
+        source = result_source(root, manifest, config, prefers_layers=True)
+        if scratch and datasets.is_caching_enabled() and call.cache_file_name is None:
+            _forget_if_other(Layout(folder_for(request, config.cache_dir)), source, config)
+        # `datasets` would run such a call anew: for its side effects, or for other random numbers.
+        elif not scratch and (shape_of(facts) == NOTHING or (DREW in facts.forms and call.stays_in_memory)):
+            clean_up.callback(upkeep.remove_folder, Layout(root))
+        rules = request.plan.rules(request.source.schema)
+        assert isinstance(rules, TheirRules)
+        yield Finished(source, manifest, facts, rules, manner, scratch or config.cache_dir)
+
+
+def _manner_of(call: TheirCall) -> Manner:
+    features, options = call.dataset.features, call.writer_options
+    writer = datasets_private.inferring_writer(io.BytesIO(), features, call.writer_batch_size, options)
+    return Manner(
+        release=datasets.__version__,
+        features=features.to_dict(),
+        declared=None if call.features is None else call.features.to_dict(),
+        format=call.dataset.format["type"],
+        first_batch_rows=call.batch_size if call.batched else writer.writer_batch_size,
+        tries_old_types=call.try_original_type or not call.batched,
+        writer_options=options,
+        is_forked=call.parts > 1,
+    )
+
+
+def _request_for(call: TheirCall, manner: Manner, config: Config, output: Path | None) -> Request:
+    dataset, source = call.dataset, stored_rows(call.dataset)
+    if call.batched and call.drop_last_batch and (left_over := source.rows % call.batch_size):
+        source = Selection(source, range(source.rows - left_over))
+    keywords = dataset.format["format_kwargs"]
+    options: dict[str, Any] = {
+        "batched": call.batched,
+        "batch_size": call.batch_size if call.batched else "auto",
+        "input_columns": call.input_columns,
+        "remove_columns": call.remove_columns or None,
+        "with_indices": call.with_indices,
+        "with_rank": call.with_rank,
+        "fn_kwargs": call.fn_kwargs,
+        # They may hold a transform, which must be shipped and hashed as the function is.
+        "setup": functools.partial(dict, **keywords) if keywords else None,
+        "version": None if call.stays_in_memory else call.new_fingerprint,
+        "output": output,
+        "reuse": False,
+        "desc": call.desc,
+    }
+    if inspect.iscoroutinefunction(call.function):
+        options["concurrency"] = datasets_private.calls_in_flight() * call.parts
+    # Columns that need row numbers would be copied later, and by one process.
+    is_layered = output is None and datasets_private.indices_of(dataset) is None
+    inputs: Any = {None: (source, "python", NO_OPTIONS)}
+    [request] = requests_for(
+        "map",
+        call.function,
+        lambda: inputs,
+        options,
+        config,
+        as_datasets=manner.to_json(),
+        is_layered=is_layered,
+    )
+    return request
+
+
+@contextlib.contextmanager
+def _scratch(cache_dir: Path, call: TheirCall) -> Iterator[Path]:
+    """On the cache's disk, and under a name that `mapper cache clean` knows, should this process be killed."""
+    folder, owner = converted_path(cache_dir, uuid.uuid4().hex).parent, os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    with contextlib.ExitStack() as clean_up:
+        clean_up.callback(remove)
+        yield folder
+        if not call.stays_in_memory and call.cache_file_name is None:
+            atexit.register(clean_up.pop_all().close)
+
+
+def _forget_if_other(layout: Layout, rows: Source, config: Config) -> None:
+    """The stored result of the same call, which is stale if the new rows differ."""
+    if manifest := finished_result(layout):
+        old = result_source(layout.root, manifest, config, prefers_layers=True)
+        if not _table(old).equals(_table(rows)):
+            upkeep.remove_folder(layout)
+
+
+def _table(source: Source) -> Any:
+    return pa.Table.from_batches(source.batches(0, source.rows), source.schema)
