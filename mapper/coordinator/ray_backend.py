@@ -18,8 +18,9 @@ from ..errors import MapError, OptionError
 from ..fs.paths import access_variables, for_user
 from ..sources.shards import present_path
 from ..warning import warn
-from .backends import TEMPLATE_ENVIRONMENT, Assignment
+from .backends import Assignment
 from .node_check import NodeCheck, own_code_digest, signature_of
+from .template_settings import TEMPLATE_ENVIRONMENT
 
 MAX_CHECKED_FOLDERS = 32
 _OWN_NEEDS = ("numpy", "pyarrow")

@@ -10,7 +10,8 @@ from ..config import Config
 from ..errors import OptionError
 from ..plan.function import Function
 from ..results.documents import StoredJob
-from .backends import TASK_MODULES, Backend, LocalBackend
+from .backends import Backend, LocalBackend
+from .template_settings import TASK_MODULES
 
 MIN_LIFE_SECONDS = 3.0
 """A fork, its first page faults and its exit cost about a hundredth of this."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .. import datasets_private
+from ..coordinator.template_settings import TASK_MODULES, TEMPLATE_ENVIRONMENT
 from ..errors import OptionError
 from ..warning import warn
 
@@ -52,6 +55,8 @@ class _Patch:
             execute = spec.loader.exec_module
 
             def execute_and_apply(module: ModuleType) -> None:
+                if self.is_on and _is_theirs(spec):
+                    _start_template()
                 execute(module)
                 self._apply(module)
 
@@ -59,8 +64,7 @@ class _Patch:
         return spec
 
     def _apply(self, module: Any) -> None:
-        # Many projects have a package of their own by that name.
-        if not (self.is_on and hasattr(module, "arrow_dataset")) or self._originals:
+        if not (self.is_on and _is_theirs(module.__spec__)) or self._originals:
             return
         if not datasets_private.is_tested(module.__version__):
             first, last = (".".join(map(str, one)) for one in datasets_private.TESTED)
@@ -89,6 +93,22 @@ class _Patch:
             return original(*arguments, **keywords)
 
         return method
+
+
+def _is_theirs(spec: ModuleSpec | None) -> bool:
+    """Many projects have a package of their own by that name."""
+    return bool(spec and spec.origin and Path(spec.origin).with_name("arrow_dataset.py").exists())
+
+
+def _start_template() -> None:
+    """Workers need the library too, which their template then imports while the script does."""
+    from mapper_workers.launcher import Launcher
+    from mapper_workers.limits import usable_cpus
+
+    if sys.platform == "linux":
+        preload = (*TASK_MODULES, "mapper.compute.theirs.runners")
+        Launcher(usable_cpus(), TEMPLATE_ENVIRONMENT, preload=preload).start_as_spare()
+        atexit.register(Launcher.close_spare)
 
 
 def _bound(

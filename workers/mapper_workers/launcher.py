@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from .limits import usable_cpus
 from .shipping.origins import is_site_folder
@@ -67,6 +68,8 @@ class Template:
 class Launcher:
     """Lends jobs a template that matches the caller's present environment, path and working folder."""
 
+    _spares: ClassVar[list["Launcher"]] = []
+
     def __init__(
         self,
         workers: int,
@@ -86,6 +89,22 @@ class Launcher:
         self._owner_pid = os.getpid()
         self.is_closed = False
 
+    def start_as_spare(self) -> None:
+        """Start a template before any pool exists. The first launcher to need one takes it, if it matches."""
+        if not self._spares:
+            self.release(self.acquire())
+            self._spares.append(self)
+
+    @classmethod
+    def close_spare(cls) -> None:
+        with contextlib.suppress(IndexError):
+            cls._spares.pop().close()
+
+    def _take_spare(self) -> None:
+        with contextlib.suppress(IndexError):
+            if (spare := self._spares.pop())._owner_pid == os.getpid():
+                self._templates, self._conditions = spare._templates, spare._conditions
+
     def acquire(self, extra_path: Sequence[str] = (), packages: Mapping[str, str] | None = None) -> Template:
         environment = {**self._default_environment, **self._thread_limits(), **os.environ}
         path = list(dict.fromkeys([*extra_path, *map(str, sys.path)]))
@@ -93,6 +112,8 @@ class Launcher:
         with self._lock:
             if self.is_closed:
                 raise RuntimeError("the pool is closed")
+            if not (self._templates or self._is_shielded):
+                self._take_spare()
             newest = self._templates[-1] if self._templates else None
             if not newest or conditions != self._conditions or not newest.can_serve(packages or {}):
                 newest = Template(environment, path, self._is_shielded, self._preload)
