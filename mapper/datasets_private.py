@@ -20,6 +20,7 @@ Replay = tuple[str, tuple[Any, ...], dict[str, Any]]
 """A method of `pa.Table` and its arguments. A mapped table pickles as its file's path and a list of these."""
 
 
+@functools.cache
 def _module(name: str) -> Any:
     return importlib.import_module(f"datasets.{name}")
 

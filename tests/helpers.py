@@ -50,6 +50,13 @@ def listing(folder):
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in Path(folder).rglob("*")}
 
 
+def files_in(folder):
+    """The size of each, once however many links it has."""
+    return {
+        one.st_ino: one.st_size for one in (path.stat() for path in Path(folder).rglob("*") if path.is_file())
+    }
+
+
 @contextlib.contextmanager
 def replace_unseen(path):
     """Whatever the block writes, the file keeps its size and its modification time."""

@@ -16,8 +16,7 @@ from ..fs.marks import change_time_of
 from ..fs.paths import fs_of
 from ..results.converted import STAND_IN_NAME, converted_path, make_once
 from ..results.needs import note_use
-from ..results.segments import digest_of
-from ..sources.mapped import MappedRows, open_as_stored
+from ..sources.mapped import MappedRows, open_shards, open_stream
 from ..sources.restore import input_files, without_locations
 from ..sources.source import Indices, Source
 from ..sources.streams import write_stream
@@ -39,7 +38,8 @@ class Export(NamedTuple):
     table: Any
     indices: Any
     """None if the rows are all of the table's, in order."""
-    fingerprint: str
+    path: Path
+    """Of a file in its folder, whose name differs whenever the rows may."""
 
 
 class _Group(NamedTuple):
@@ -60,7 +60,7 @@ def export_rows(source: Source, schema: pa.Schema, cache_dir: Path, beside: Sequ
     times = list(map(change_time_of, input_files(description)))
     key = ["huggingface", without_locations(description), times, features_of(schema), *sorted(linked)]
     path = converted_path(cache_dir, key)
-    stand_in, fingerprint = path.with_name(STAND_IN_NAME), digest_of(key)[:16]
+    stand_in = path.with_name(STAND_IN_NAME)
 
     def link_shards(file: BinaryIO) -> None:
         for shard in (shard for group in groups for shard in _shards(group)):
@@ -72,13 +72,13 @@ def export_rows(source: Source, schema: pa.Schema, cache_dir: Path, beside: Sequ
     if len(copied) or is_plain:
         make_once(path, lambda file: write_stream(file, copied, _converted(source, copied)))
     if is_plain:
-        return Export(datasets_private.mapped_table(str(path)), None, fingerprint)
+        return Export(datasets_private.mapped_table(str(path)), None, path)
     make_once(stand_in, link_shards)
     parts = [*(_opened(group, path.parent, schema) for group in groups), *beside]
-    parts += [open_as_stored(str(path), is_stream=True)] if len(copied) else []
+    parts += [open_stream(str(path))] if len(copied) else []
     rows = MappedRows(parts, schema, source if indices is None and len(linked) == len(schema) else None)
     table = datasets_private.mapped_table(str(stand_in), [rows.replay()])
-    return Export(table, None if indices is None else indices_table(indices), fingerprint)
+    return Export(table, None if indices is None else indices_table(indices), path)
 
 
 def indices_table(indices: Indices) -> Any:
@@ -148,7 +148,7 @@ def _shards(group: _Group) -> Sequence[Linked]:
 def _opened(group: _Group, folder: Path, schema: pa.Schema) -> Source:
     names = {stored: name for name, stored in group.trace.columns.items()}
     own = pa.schema(map(schema.field, names.values()))
-    files = (open_as_stored(str(folder / shard.path.name), is_stream=False) for shard in _shards(group))
+    files = open_shards(str(folder / shard.path.name) for shard in _shards(group))
     return Selection(Joined(own, [cast(Projection(file, names), own) for file in files]), group.places)
 
 

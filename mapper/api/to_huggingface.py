@@ -28,8 +28,8 @@ def export(source: Source, format: str, options: FormatOptions, cache_dir: Path)
     features = datasets.Features(
         {name: _column_feature(field, stored.get(name)) for name, field in fields.items()}
     )
-    table, indices, fingerprint = export_rows(source, features.arrow_schema, cache_dir)
-    theirs = datasets.Dataset(table, indices_table=indices, fingerprint=fingerprint)
+    table, indices, path = export_rows(source, features.arrow_schema, cache_dir)
+    theirs = datasets.Dataset(table, indices_table=indices, fingerprint=path.parent.name)
     formatted = [name for name in fields if name not in (*options.hidden, *options.plain)]
     dtype = options.dtype and (
         getattr(importlib.import_module("torch"), options.dtype) if format == "torch" else options.dtype

@@ -40,7 +40,7 @@ def _install() -> None:
     module._urandom, module.Random.seed = counted_urandom, counted_seed
 
 
-def _inherited_states() -> dict[str, list[object]]:
+def inherited_states() -> dict[str, list[object]]:
     """Of the global generators that a fork copies. Python's own seeds itself anew."""
     states: dict[str, list[object]] = {}
     if get_state := getattr(sys.modules.get("numpy.random"), "get_state", None):
@@ -63,7 +63,6 @@ class Draws:
         self._own_generators = _new_generators[Party.USER]
         self._holds_generator = False
         self._states: list[object] = []
-        self._at_start = _inherited_states()
 
     def look_at(self, fn: Any) -> None:
         kinds = {kind for value in getattr(fn, "__dict__", {}).values() for kind in type(value).__mro__}
@@ -75,12 +74,7 @@ class Draws:
         """Since this was last asked. A generator of the user's own may be drawn from at any time after."""
         before, self._states = (
             self._states,
-            [random.getstate(), _new_generators[Party.LIBRARY], _inherited_states()],
+            [random.getstate(), _new_generators[Party.LIBRARY], inherited_states()],
         )
         has_own = self._holds_generator or _new_generators[Party.USER] > self._own_generators
         return has_own or before != self._states
-
-    def were_inherited(self) -> bool:
-        """Whether any so far came from a generator that a fork of the caller would have taken over."""
-        now = _inherited_states()
-        return self._holds_generator or any(now[name] != state for name, state in self._at_start.items())

@@ -17,8 +17,6 @@ class Manner(NamedTuple):
     """The input rows whose results decide the types."""
     tries_old_types: bool
     writer_options: dict[str, Any]
-    is_forked: bool
-    """Whether `datasets` would make the calls in forks of the caller, and not in the caller itself."""
 
     def to_json(self) -> str:
         return json.dumps(self._asdict())

@@ -117,6 +117,8 @@ class Plan(Options):
     plain_columns: tuple[str, ...] = _option((), Role.VALUES)
     as_datasets: str = _option("", Role.VALUES)
     """A `Manner`, as JSON, if the calls are to be made as that library makes them."""
+    stands_for_caller: bool = _option(False, Role.RUN)
+    """Whether `datasets` would make the calls in the caller itself, and not in forks of it."""
     stands_alone: bool = _option(False, Role.RUN)
     """Whether the result must hold the bytes of media that its input has as paths or references."""
     is_layered: bool = _option(False, Role.RUN)

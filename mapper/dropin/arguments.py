@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import glob
 import inspect
+import numbers
 import os
 import string
 from itertools import pairwise, starmap
@@ -82,7 +83,10 @@ def their_call(arguments: dict[str, Any]) -> TheirCall | None:
     for name in given.keys() - {field.name for field in dataclasses.fields(TheirCall)}:
         raise Unmatched(f"it has the argument {name}")
     for name in given.keys() & {"input_columns", "remove_columns"}:
-        given[name] = [given[name]] if isinstance(given[name], str) else given[name]
+        if (names := given[name]) is not None:
+            given[name] = [names] if isinstance(names, str) else list(names)
+    for name in ("batch_size", "writer_batch_size", "num_proc"):
+        given[name] = int(given[name]) if isinstance(given[name], numbers.Integral) else given[name]
     for name in given.keys() & {"with_indices", "with_rank", "batched", "try_original_type"}:
         given[name] = bool(given[name])
     if given["load_from_cache_file"] is None:

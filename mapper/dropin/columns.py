@@ -16,7 +16,7 @@ from ..compute.keys import only
 from ..compute.manner import features_from
 from ..errors import MapperError
 from ..results.converted import converted_path, make_once
-from ..sources.mapped import open_as_stored
+from ..sources.mapped import open_stream
 from ..sources.source import Source
 from ..sources.streams import write_stream
 from ..sources.views.beside import set_beside
@@ -24,10 +24,10 @@ from ..sources.views.columns import cast
 from ..values.pickled import PICKLED_TYPE, unpickled
 from ..values.their_rules import NOTHING, NULL_FEATURE, PICKLED, shape_of
 from .arguments import TheirCall
-from .jobs import Finished
+from .jobs import TheirJob
 
 
-def rows_of(call: TheirCall, job: Finished) -> tuple[Any, Any] | None:
+def rows_of(call: TheirCall, job: TheirJob) -> tuple[Any, Any] | None:
     """The features and the table. None if the function returns nothing."""
     if (shape := shape_of(job.facts)) == NOTHING:
         return None
@@ -53,10 +53,12 @@ def rows_of(call: TheirCall, job: Finished) -> tuple[Any, Any] | None:
         return features, datasets_private.table_in_memory(
             pa.Table.from_batches(whole.batches(0, whole.rows), schema)
         )
-    return features, export_rows(source, schema, job.folder, list(rewritten.values())).table
+    export = export_rows(source, schema, job.cache_dir, list(rewritten.values()))
+    job.files.append(export.path)
+    return features, export.table
 
 
-def _is_settled(call: TheirCall, job: Finished, name: str, feature: Any) -> bool:
+def _is_settled(call: TheirCall, job: TheirJob, name: str, feature: Any) -> bool:
     """Whether the first batch has shown all of the feature, and not only None where later ones have values."""
     facts, manner = job.facts.fields[name], job.manner
     if facts.opening is None or (manner.tries_old_types and feature == manner.features.get(name)):
@@ -67,7 +69,7 @@ def _is_settled(call: TheirCall, job: Finished, name: str, feature: Any) -> bool
     )
 
 
-def _through_writer(call: TheirCall, job: Finished, name: str) -> Source:
+def _through_writer(call: TheirCall, job: TheirJob, name: str) -> Source:
     column, manner = only(job.source, [name]), job.manner
     opening = job.facts.fields[name].opening
     first_rows = opening[1] if opening and call.batched else manner.first_batch_rows
@@ -91,7 +93,7 @@ def _through_writer(call: TheirCall, job: Finished, name: str) -> Source:
             joined = datasets.concatenate_datasets(parts)
             write_stream(file, joined.features.arrow_schema, joined.data.to_batches())
 
-    path = converted_path(job.folder, ["column", job.manifest.id, name])
+    job.files.append(path := converted_path(job.cache_dir, ["column", job.manifest.id, name]))
     try:
         make_once(path, lambda file: write_part(file, range(column.rows)))
     except Exception as error:
@@ -101,7 +103,7 @@ def _through_writer(call: TheirCall, job: Finished, name: str) -> Source:
             make_once(path, write_in_parts)
         if not path.exists():
             raise noted(error, f"It happened in column {name!r}, whose first rows chose its type.") from None
-    return open_as_stored(str(path), is_stream=True)
+    return open_stream(str(path))
 
 
 def _values(array: pa.Array) -> list[Any]:

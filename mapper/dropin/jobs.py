@@ -1,4 +1,4 @@
-"""Run a call of `datasets` as a job: in the cache, or in a folder that goes when the process does."""
+"""Run a call of `datasets` as a job: in the cache, or in a folder that goes once the rows are handed over."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import functools
 import inspect
 import io
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,8 @@ from .. import datasets_private
 from ..api.methods import shared_pool
 from ..compute.manner import Manner
 from ..config import Config
+from ..errors import Unmatched
+from ..fs.interface import AnyPath
 from ..plan.cache import folder_for
 from ..plan.held import finished_result
 from ..plan.request import Request, requests_for
@@ -35,18 +36,19 @@ from ..sources.source import Source
 from ..sources.views.rows import Selection
 from ..values.facts import Facts
 from ..values.formats import NO_OPTIONS
-from ..values.their_rules import DREW, NOTHING, TheirRules, shape_of
+from ..values.their_rules import DRAWS, DREW, NOTHING, TheirRules, shape_of
 from .arguments import TheirCall
 
 
-class Finished(NamedTuple):
+class TheirJob(NamedTuple):
     source: Source
     manifest: Manifest
     facts: Facts
     rules: TheirRules
     manner: Manner
-    folder: Path
-    """The cache in which to keep what is made of it."""
+    cache_dir: Path
+    files: list[Path]
+    """To be added to: the files that are made of it in the cache, which last no longer than it may."""
 
     @property
     def identity(self) -> str:
@@ -62,25 +64,40 @@ class Finished(NamedTuple):
 
 
 @contextlib.contextmanager
-def finished_job(call: TheirCall) -> Iterator[Finished]:
+def finished_job(call: TheirCall) -> Iterator[TheirJob]:
     """Rows that have been mapped stay readable afterwards, even if their files have gone."""
     settings: dict[str, Any] = {} if datasets.is_progress_bar_enabled() else {"progress": False}
     config = Config(**settings, **({} if call.num_proc is None else {"workers": call.num_proc}))
-    pool, manner = shared_pool(config), _manner_of(call)
+    pool, manner, files = shared_pool(config), _manner_of(call), list[Path]()
+    # Under a name that `mapper cache clean` knows, should this process be killed.
+    scratch = None if call.is_cached else converted_path(config.cache_dir, uuid.uuid4().hex).parent
     with contextlib.ExitStack() as clean_up:
-        scratch = None if call.is_cached else clean_up.enter_context(_scratch(config.cache_dir, call))
-        request = _request_for(call, manner, pool.config, scratch and scratch / "job")
+
+        def discard(root: AnyPath) -> None:
+            clean_up.callback(upkeep.remove_folder, Layout(root))
+            clean_up.callback(atexit.register, _remove_folders, files, os.getpid())
+
+        if scratch:
+            discard(scratch)
+        request = _request_for(call, manner, pool.config, scratch)
         root, manifest, _ = pool._publish(request)
         facts = functools.reduce(Facts.merge, (Facts.unpack(one.facts) for one in manifest.computed), Facts())
         source = result_source(root, manifest, config, prefers_layers=True)
+        if DREW in facts.forms and request.plan.stands_for_caller:
+            raise Unmatched(DRAWS)
         if scratch and datasets.is_caching_enabled() and call.cache_file_name is None:
             _forget_if_other(Layout(folder_for(request, config.cache_dir)), source, config)
         # `datasets` would run such a call anew: for its side effects, or for other random numbers.
-        elif not scratch and (shape_of(facts) == NOTHING or (DREW in facts.forms and call.stays_in_memory)):
-            clean_up.callback(upkeep.remove_folder, Layout(root))
+        if not scratch and (shape_of(facts) == NOTHING or (DREW in facts.forms and call.stays_in_memory)):
+            discard(root)
         rules = request.plan.rules(request.source.schema)
         assert isinstance(rules, TheirRules)
-        yield Finished(source, manifest, facts, rules, manner, scratch or config.cache_dir)
+        yield TheirJob(source, manifest, facts, rules, manner, config.cache_dir, files)
+
+
+def _remove_folders(files: list[Path], owner_pid: int) -> None:
+    for file in files if os.getpid() == owner_pid else ():
+        upkeep.remove_folder(Layout(file.parent))
 
 
 def _manner_of(call: TheirCall) -> Manner:
@@ -94,7 +111,6 @@ def _manner_of(call: TheirCall) -> Manner:
         first_batch_rows=call.batch_size if call.batched else writer.writer_batch_size,
         tries_old_types=call.try_original_type or not call.batched,
         writer_options=options,
-        is_forked=call.parts > 1,
     )
 
 
@@ -131,24 +147,9 @@ def _request_for(call: TheirCall, manner: Manner, config: Config, output: Path |
         config,
         as_datasets=manner.to_json(),
         is_layered=is_layered,
+        stands_for_caller=call.parts == 1,
     )
     return request
-
-
-@contextlib.contextmanager
-def _scratch(cache_dir: Path, call: TheirCall) -> Iterator[Path]:
-    """On the cache's disk, and under a name that `mapper cache clean` knows, should this process be killed."""
-    folder, owner = converted_path(cache_dir, uuid.uuid4().hex).parent, os.getpid()
-
-    def remove() -> None:
-        if os.getpid() == owner:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    with contextlib.ExitStack() as clean_up:
-        clean_up.callback(remove)
-        yield folder
-        if not call.stays_in_memory and call.cache_file_name is None:
-            atexit.register(clean_up.pop_all().close)
 
 
 def _forget_if_other(layout: Layout, rows: Source, config: Config) -> None:

@@ -15,7 +15,7 @@ from ..values.formats import Format, FormatOptions
 from ..values.kinds import storage_schema, without_view_dictionaries
 from ..values.metadata import with_array_fields, with_features
 from ..warning import warn
-from .mapped import MappedRows, open_as_stored
+from .mapped import MappedRows, open_stream
 from .memory import MemorySource
 from .source import Source
 from .views.beside import set_beside
@@ -138,7 +138,7 @@ def _stored_table(table: Any) -> Source:
     if blocks := datasets_private.blocks_of(table):
         beside = ([_stored_table(block) for block in row if block.num_columns] for row in blocks)
         return Joined(schema, [cast(set_beside(parts), schema) for parts in beside if parts])
-    source = _replayed(table, lambda path: open_as_stored(path, is_stream=True), sees_casts=False)
+    source = _replayed(table, open_stream, sees_casts=False)
     return cast(source or MemorySource(datasets_private.arrow_of(table)), schema)
 
 

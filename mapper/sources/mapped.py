@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -13,18 +14,29 @@ from ..fs.paths import stamp_of
 from ..stored import stored
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 from .formats.arrow import inspect_file, inspect_stream
+from .fragment import InputFile
 from .fragments import FragmentSource
 from .source import Source
 from .views.beside import set_beside
 from .views.columns import cast
 
 
-def open_as_stored(path: str, *, is_stream: bool) -> Source:
-    """An Arrow file, with none of its types read as ours."""
-    schema, fragment = (inspect_stream if is_stream else inspect_file)(stamp := stamp_of(path))
-    return FragmentSource(
-        schema, [fragment], {"kind": "files", "files": [{**vars(stamp), "rows": fragment.rows}]}
-    )
+def open_stream(path: str) -> Source:
+    """With none of its types read as ours."""
+    return _as_stored([inspect_stream(stamp_of(path))])
+
+
+def open_shards(paths: Iterable[str]) -> list[Source]:
+    """Likewise: one source for each run of files that share a schema."""
+    opened = (inspect_file(stamp_of(path)) for path in paths)
+    return [
+        _as_stored(list(run)) for _, run in itertools.groupby(opened, lambda one: schema_to_bytes(one[0]))
+    ]
+
+
+def _as_stored(opened: list[tuple[pa.Schema, InputFile]]) -> Source:
+    files = [{**vars(file.stamp), "rows": file.rows} for _, file in opened]
+    return FragmentSource(opened[0][0], [file for _, file in opened], {"kind": "files", "files": files})
 
 
 @stored

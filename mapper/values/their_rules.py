@@ -24,6 +24,7 @@ PICKLED = {"_type": "Pickled"}
 NOTHING, MAPPING, TABLE = "nothing", "mapping", "table"
 DREW = Form("", "drew")
 """Beside one of those: the function drew random numbers."""
+DRAWS = "the function draws random numbers, which a seed of the script's may decide"
 
 
 class _Clash(Exception):

@@ -35,6 +35,8 @@ OTHER_NAMES = [
     "concat",
     "load",
     "load_splits",
+    "patch_datasets",
+    "unpatch_datasets",
 ]
 MEMBERS = {
     "Pool": "close config filter flat_map map preview reduce resume submit",

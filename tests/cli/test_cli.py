@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import numbers, shards_of, slow, wait_until
+from helpers import files_in, numbers, shards_of, slow, wait_until
 
 import mapper
 from mapper.cli import main
@@ -182,11 +182,7 @@ def test_history(command, pool, tmp_path):
 
 
 def bytes_in(folder):
-    return sum(
-        {
-            (found := path.stat()).st_ino: found.st_size for path in folder.rglob("*") if path.is_file()
-        }.values()
-    )
+    return sum(files_in(folder).values())
 
 
 def test_cache_list_and_clean_count_shared_files_once_and_go_by_last_use(command, make_pool, tmp_path):

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import re
 
 from helpers import REPOSITORY
 
@@ -19,3 +20,11 @@ def test_no_two_types_share_a_name():
                 homes[name].append(path.name)
     assert len(homes) > 100
     assert {name: files for name, files in homes.items() if len(files) > 1} == {}
+
+
+def test_one_file_has_the_private_names_of_datasets():
+    private = (
+        r"(?<!self)\._(indices|fingerprint|format_\w+|data)\b|datasets\.(table|arrow_|formatting|finger)"
+    )
+    paths = (REPOSITORY / "mapper").rglob("*.py")
+    assert [path.name for path in paths if re.search(private, path.read_text())] == ["datasets_private.py"]

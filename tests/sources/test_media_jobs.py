@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from helpers import manifest_of, replace_unseen
+from helpers import files_in, manifest_of, replace_unseen
 from media import clip, heard, picture, pictures, tar, widths
 from PIL import Image, ImageFile
 
@@ -35,11 +35,7 @@ def width_of(calls):
 
 
 def bytes_under(folder):
-    return sum(
-        {
-            (found := path.stat()).st_ino: found.st_size for path in folder.rglob("*") if path.is_file()
-        }.values()
-    )
+    return sum(files_in(folder).values())
 
 
 def test_opening_and_a_function_that_leaves_them_alone_read_no_media(scripts, photos):

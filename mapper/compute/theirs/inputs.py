@@ -73,7 +73,7 @@ class _Decoded(dict[str, list[Any]]):
         return self.setdefault(name, self._table[name].to_pylist())
 
 
-class Inputs:
+class TheirInputs:
     """For the calls of one task."""
 
     def __init__(self, plan: Plan, format_keywords: Mapping[str, Any]) -> None:
@@ -136,7 +136,7 @@ class Inputs:
 class RowInputs:
     """The rows of one chunk."""
 
-    def __init__(self, inputs: Inputs, batch: pa.RecordBatch) -> None:
+    def __init__(self, inputs: TheirInputs, batch: pa.RecordBatch) -> None:
         self.table = table = inputs.table_of([batch])
         self._inputs, self._named, self.formatter = inputs, inputs.plan.input_columns, inputs.formatter
         self.scalars = _Decoded(table, inputs.scalars)

@@ -33,7 +33,7 @@ from ...values.place import Place
 from ...values.tables import Rows
 from ...values.their_rules import MAPPING, NOTHING, NULL_FEATURE, PICKLED, TABLE, common_feature
 from ..manner import features_from, manner_from
-from .inputs import Inputs, is_plain_feature
+from .inputs import TheirInputs, is_plain_feature
 from .uniform import uniform_array
 
 
@@ -53,10 +53,10 @@ class _EncodedColumn(ArrowColumn):
         return Encoded(self.array(), Facts(forms, len(self), opening=(self.step[0], self.step_rows)))
 
 
-class Outputs:
+class TheirOutputs:
     """For the calls of one task."""
 
-    def __init__(self, inputs: Inputs, source_fields: Mapping[str, pa.Field]) -> None:
+    def __init__(self, inputs: TheirInputs, source_fields: Mapping[str, pa.Field]) -> None:
         self._manner = manner = manner_from(inputs.plan.as_datasets)
         self._old, self._old_schema, self._fields = inputs.features, inputs.schema, source_fields
         self._declared = None if manner.declared is None else features_from(manner.declared)

@@ -18,32 +18,45 @@ from ...errors import Unmatched
 from ...values.columns import KEEP
 from ...values.copies import SMALL_ATOMS
 from ...values.tables import Rows
-from ...values.their_rules import DREW
+from ...values.their_rules import DRAWS, DREW, NOTHING
 from ..by_batch import BatchRunner, Returned
 from ..by_row import RowRunner
 from ..chunks import Chunk
+from ..draws import inherited_states
 from ..manner import manner_from
 from ..row import DELETED, SOLE_HOLDER
 from ..segment import OpenSegment, Refused, is_rows_fault
 from ..step import HELD_BYTES, Answered, Calls, Step
-from .inputs import Inputs, Result, RowInputs, is_as_read
-from .outputs import Outputs
+from .inputs import Result, RowInputs, TheirInputs, is_as_read
+from .outputs import TheirOutputs
 
 BOXED_BYTES = 40
 SAMPLED_ITEMS = 4
 
 
-def _ends_of(segment: OpenSegment) -> tuple[Inputs, Outputs]:
-    inputs = Inputs(segment.plan, segment.context.payload.set_up or {})
-    return inputs, Outputs(inputs, segment.builder.rules.source_fields)
+def _ends_of(segment: OpenSegment) -> tuple[TheirInputs, TheirOutputs]:
+    inputs = TheirInputs(segment.plan, segment.context.payload.set_up or {})
+    return inputs, TheirOutputs(inputs, segment.builder.rules.source_fields)
 
 
-def _with_draws(rows: Rows, segment: OpenSegment) -> Rows:
-    if not segment.notebook.has_drawn:
-        return rows
-    if not manner_from(segment.plan.as_datasets).is_forked or segment.context.payload.draws.were_inherited():
-        raise Unmatched("the function draws random numbers, which a seed of the script's may decide")
-    return dataclasses.replace(rows, returns={**rows.returns, DREW: 0})
+class _Effects:
+    """What calls do beside returning values. Where `datasets` would give that another outcome, they go to it."""
+
+    def __init__(self, segment: OpenSegment) -> None:
+        self._notebook, self._stands_for_caller = segment.notebook, segment.plan.stands_for_caller
+        self._generators = inherited_states()
+        segment.context.payload.draws.happened()  # To import the library was no draw.
+
+    def noted_in(self, rows: Rows) -> Rows:
+        if self._stands_for_caller and any(form.origin == NOTHING for form in rows.returns):
+            raise Unmatched(
+                "the function returns nothing, so it may be meant to change the script's own state"
+            )
+        if not self._notebook.has_drawn:
+            return rows
+        if self._stands_for_caller or inherited_states() != self._generators:
+            raise Unmatched(DRAWS)
+        return dataclasses.replace(rows, returns={**rows.returns, DREW: 0})
 
 
 def _size_of(value: Any) -> int:
@@ -64,6 +77,7 @@ class TheirRowRunner(RowRunner):
     def __init__(self, segment: OpenSegment) -> None:
         super().__init__(segment)
         self._inputs, self._outputs = _ends_of(segment)
+        self._effects = _Effects(segment)
         self._first_batch_rows = manner_from(segment.plan.as_datasets).first_batch_rows
 
     def _rows_in(self, chunk: Chunk) -> RowInputs:
@@ -118,7 +132,7 @@ class TheirRowRunner(RowRunner):
 
     def _rows(self, calls: Calls, answered: Answered) -> Rows:
         try:
-            return _with_draws(self._encoded(calls.chunk, answered), self._segment)
+            return self._effects.noted_in(self._encoded(calls.chunk, answered))
         except Exception as error:
             if not is_rows_fault(error):
                 raise
@@ -176,6 +190,7 @@ class TheirBatchRunner(BatchRunner):
     def __init__(self, segment: OpenSegment) -> None:
         super().__init__(segment)
         self._inputs, self._outputs = _ends_of(segment)
+        self._effects = _Effects(segment)
 
     def _start(self, table: pa.Table, rows: Sequence[int]) -> tuple[Any, Any]:
         theirs = self._inputs.table_of(table.to_batches())
@@ -205,4 +220,4 @@ class TheirBatchRunner(BatchRunner):
         return Returned(table, rows, output, None, _size_of(result) + table.nbytes if is_held else 0)
 
     def _keep(self, answers: list[Returned]) -> None:
-        super()._keep([one._replace(output=_with_draws(one.output, self._segment)) for one in answers])
+        super()._keep([one._replace(output=self._effects.noted_in(one.output)) for one in answers])
