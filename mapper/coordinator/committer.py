@@ -21,7 +21,8 @@ class Committer:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._waiting: queue.SimpleQueue[Commit | None] = queue.SimpleQueue()
-        self._receipts: queue.SimpleQueue[Receipt] = queue.SimpleQueue()
+        # A `SimpleQueue` may wait for ever once a short timeout has passed.
+        self._receipts: queue.Queue[Receipt] = queue.Queue()
         self.unreported = 0
         self._thread = threading.Thread(target=self._run, name="mapper-commit", daemon=True)
         self._thread.start()

@@ -42,7 +42,8 @@ class InlineExecutor:
         self._warn = warn
         self._cell = memoryview(bytearray(CELL_BYTES)).cast("q")
         self._current: tuple[int, Task] | None = None
-        self._notes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # A `SimpleQueue` may wait for ever once a short timeout has passed.
+        self._notes: queue.Queue[Any] = queue.Queue()
         self.is_loading = False
 
     @property
@@ -54,7 +55,7 @@ class InlineExecutor:
 
     def submit(self, task_id: int, task: Task) -> None:
         clear_cell(self._cell)
-        self._current, self._notes = (task_id, task), queue.SimpleQueue()
+        self._current, self._notes = (task_id, task), queue.Queue()
 
     def wait(self, seconds: float) -> list[Event]:
         if self._current is None:
