@@ -248,9 +248,10 @@ def random_call(seed, folder, has_torch):
     options |= {"drop_last_batch": draw.random() < 0.15, "try_original_type": draw.random() < 0.85}
     if hasattr(datasets, "Json") and draw.random() < 0.2:
         options["on_mixed_types"] = None
-    if draw.random() < 0.2:
+    if style != "describe" and draw.random() < 0.25:
         (kind, feature), name = draw.choice(DECLARED), draw.choice([*names, "new"])
         kept = {one: data.features[one] for one in names if one not in (options["remove_columns"] or ())}
+        kept |= {"i": Value("int8")} if style in ("table", "frame") else {}
         columns, options["features"] = [(name, kind)], datasets.Features({**kept, name: feature})
     if style in ("table", "frame", "arrays"):  # Which of two faults comes first is chance.
         columns = [(name, kind if kind in CONVERTIBLE else "half") for name, kind in columns]

@@ -14,13 +14,14 @@ from .. import datasets_private
 from ..api.mapped_export import export_rows
 from ..compute.keys import only
 from ..compute.manner import features_from
-from ..errors import MapperError
+from ..errors import MapperError, Unmatched
 from ..results.converted import converted_path, make_once
 from ..sources.mapped import open_stream
 from ..sources.source import Source
 from ..sources.streams import write_stream
 from ..sources.views.beside import set_beside
 from ..sources.views.columns import cast
+from ..values.facts import TYPED
 from ..values.pickled import PICKLED_TYPE, unpickled
 from ..values.their_rules import NOTHING, NULL_FEATURE, PICKLED, shape_of
 from .arguments import TheirCall
@@ -37,13 +38,14 @@ def rows_of(call: TheirCall, job: TheirJob) -> tuple[Any, Any] | None:
     found, rewritten = {}, {}
     for name in job.source.schema.names:
         feature = job.rules.feature_of(name, job.facts.fields[name].forms)
-        if job.source.rows and feature in (PICKLED, NULL_FEATURE):
-            rewritten[name] = _through_writer(call, job, name)
-            found[name] = datasets.Features.from_arrow_schema(rewritten[name].schema)[name]
-        else:
-            if not _is_settled(call, job, name, feature):
-                _through_writer(call, job, name)  # It raises, or else has found this very feature.
+        if feature != PICKLED:
             found[name] = features_from({name: feature})[name]
+        if feature == PICKLED or not _is_settled(call, job, name, feature):
+            column = _through_writer(call, job, name)
+            written = datasets.Features.from_arrow_schema(column.schema)[name]
+            # After a first batch of None, any feature but the old one is the one that the shards have.
+            if feature == PICKLED or written == call.dataset.features.get(name):
+                found[name], rewritten[name] = written, column
     features = datasets.Features({name: found[name] for name in call.features or found})
     source, schema = job.source, features.arrow_schema
     if rewritten:
@@ -61,12 +63,18 @@ def rows_of(call: TheirCall, job: TheirJob) -> tuple[Any, Any] | None:
 def _is_settled(call: TheirCall, job: TheirJob, name: str, feature: Any) -> bool:
     """Whether the first batch has shown all of the feature, and not only None where later ones have values."""
     facts, manner = job.facts.fields[name], job.manner
-    if facts.opening is None or (manner.tries_old_types and feature == manner.features.get(name)):
+    if facts.opening is None:
         return True
     end = manner.first_batch_rows + facts.opening[0] * call.batched
-    return bool(
-        job.rules.feature_of(name, [form for form, row in facts.forms.items() if row < end]) == feature
-    )
+    first = {form: row for form, row in facts.forms.items() if row < end}
+    shown = job.rules.feature_of(name, first)
+    if any(form.origin == TYPED for form in first):
+        if shown != feature:
+            raise Unmatched(f"the first rows of column {name!r} have None in place of a type")
+        return True
+    if shown == NULL_FEATURE and manner.tries_old_types:
+        shown = manner.features.get(name, shown)
+    return bool(shown == feature)
 
 
 def _through_writer(call: TheirCall, job: TheirJob, name: str) -> Source:

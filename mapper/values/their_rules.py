@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,8 +22,10 @@ PICKLED = {"_type": "Pickled"}
 # A column's form has its feature as the kind, and the origin `PYTHON` if the stored values give back the returned
 # ones. The forms of whole results have these origins, and the names of their columns as the kind.
 NOTHING, MAPPING, TABLE = "nothing", "mapping", "table"
+SORT = "sort"
+"""The origin of a declared column's further forms: text, number and so on. A mix of them is converted as a whole."""
 DREW = Form("", "drew")
-"""Beside one of those: the function drew random numbers."""
+"""Beside the form of a result: the function drew random numbers."""
 DRAWS = "the function draws random numbers, which a seed of the script's may decide"
 
 
@@ -34,7 +36,7 @@ class _Clash(Exception):
 def _joined(first: Any, second: Any) -> Any:
     if first == second or NULL_FEATURE in (first, second):
         return second if first == NULL_FEATURE else first
-    if not (isinstance(first, dict) and isinstance(second, dict) and list(first) == list(second)):
+    if not (isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys()):
         raise _Clash
     return {key: _joined(first[key], second[key]) for key in first}
 
@@ -45,6 +47,11 @@ def common_feature(features: Iterable[Any]) -> Any:
         return functools.reduce(_joined, features, NULL_FEATURE)
     except _Clash:
         return PICKLED
+
+
+def _in_order(forms: Mapping[Form, int]) -> list[Form]:
+    """The first one orders the keys of a dict."""
+    return sorted((form for form in forms if form.origin != SORT), key=lambda form: (forms[form], form))
 
 
 def shape_of(facts: Facts) -> str | None:
@@ -60,9 +67,12 @@ def shape_of(facts: Facts) -> str | None:
 class TheirRules(SchemaRules):
     features: dict[str, Any] = field(default_factory=dict)
 
-    def feature_of(self, name: str, forms: Iterable[Form]) -> Any:
+    def feature_of(self, name: str, forms: Mapping[Form, int]) -> Any:
         """Of a column whose values have these forms. With none, it is the input's own."""
-        each = [self.features[name] if form.origin == INPUT else json.loads(form.kind) for form in forms]
+        each = [
+            self.features[name] if form.origin == INPUT else json.loads(form.kind)
+            for form in _in_order(forms)
+        ]
         return common_feature(each) if each else self.features[name]
 
     def schema(self, facts: Facts) -> pa.Schema:
@@ -72,8 +82,10 @@ class TheirRules(SchemaRules):
         return pa.schema([(name, self._type(name, facts.fields[name])) for name in names])
 
     def _type(self, name: str, facts: Facts) -> pa.DataType:
+        if sum(form.origin == SORT for form in facts.forms) > 1:
+            raise Unmatched(f"column {name!r} has values of several sorts, to be cast to one feature")
         if self.feature_of(name, facts.forms) != PICKLED:
-            types = [form.type for form in facts.forms] or [self.source_fields[name].type]
+            types = [form.type for form in _in_order(facts.forms)] or [self.source_fields[name].type]
             schemas = [pa.schema({name: one}) for one in types]
             return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
         if any(form.origin == TYPED for form in facts.forms):

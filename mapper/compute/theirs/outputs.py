@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import datasets
+import numpy as np
 import pyarrow as pa
 
 from ... import datasets_private
@@ -31,10 +33,12 @@ from ...values.kinds import (
 from ...values.pickled import pickled
 from ...values.place import Place
 from ...values.tables import Rows
-from ...values.their_rules import MAPPING, NOTHING, NULL_FEATURE, PICKLED, TABLE, common_feature
+from ...values.their_rules import MAPPING, NOTHING, NULL_FEATURE, PICKLED, SORT, TABLE, common_feature
 from ..manner import features_from, manner_from
 from .inputs import TheirInputs, is_plain_feature
 from .uniform import uniform_array
+
+_SORTS: dict[str, Any] = {"bool": bool | np.bool_, "number": numbers.Number, "text": str, "bytes": bytes}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +47,7 @@ class _EncodedColumn(ArrowColumn):
     step: Sequence[int]
     """Its input rows."""
     step_rows: int
+    sorts: frozenset[str] = frozenset()
 
     def slice(self, start: int, stop: int) -> ArrowColumn:
         return dataclasses.replace(self, data=self.data.slice(start, stop - start))
@@ -50,6 +55,7 @@ class _EncodedColumn(ArrowColumn):
     def encode(self, site: Site) -> Encoded:
         # By the last row, since only all the rows together have shown this feature.
         forms = {Form.of(self.feature, self.origin, self.field): self.step[-1]}
+        forms |= {Form(sort, SORT): self.step[-1] for sort in self.sorts}
         return Encoded(self.array(), Facts(forms, len(self), opening=(self.step[0], self.step_rows)))
 
 
@@ -67,6 +73,8 @@ class TheirOutputs:
         return Rows({}, 0, lambda _: step[0], returns={Form("", NOTHING): step[0]})
 
     def of_table(self, table: pa.Table, step: Sequence[int]) -> Rows:
+        # Single rows are joined as they are, so that even a column of None is of another type.
+        shape = sorted(table.column_names) if self._is_batched else str(table.schema.remove_metadata())
         if self._declared is not None:
             table = datasets_private.cast_table(table, self._declared.arrow_schema)
         if len(set(table.column_names)) < table.num_columns:
@@ -76,9 +84,7 @@ class TheirOutputs:
             name: self._column(name, *self._with_feature(name, table[name], feature), TYPED, step)
             for name, feature in features.items()
         }
-        # Single rows are joined as they are, so that even a column of None is of another type.
-        names = sorted(columns) if self._is_batched else str(table.schema.remove_metadata())
-        return self._rows(columns, Form(json.dumps(names), TABLE), step)
+        return self._rows(columns, Form(json.dumps(shape), TABLE), step)
 
     def of_columns(self, values: dict[Any, Any], table: pa.Table, step: Sequence[int]) -> Rows:
         """Each is `KEEP`, or as a batched function returns it. `table` has the input rows."""
@@ -106,8 +112,11 @@ class TheirOutputs:
         if isinstance(values := table[name] if values is KEEP else values, pa.Array | pa.ChunkedArray):
             array = values if declared is None else datasets_private.cast_array(values, declared)
             feature = datasets.Features.from_arrow_schema(pa.schema({name: array.type}))[name]
-            return self._column(name, *self._with_feature(name, array, feature), TYPED, step)
-        return self._column(name, *self._encoded(name, values, declared), step)
+            column = self._column(name, *self._with_feature(name, array, feature), TYPED, step)
+        else:
+            column = self._column(name, *self._encoded(name, values, declared), step)
+        takes_any = declared is None or type(declared).__name__ == "Json"
+        return column if takes_any else dataclasses.replace(column, sorts=_sorts_of(values))
 
     def _encoded(self, name: str, values: Any, declared: Any) -> tuple[Any, Any, str]:
         """With the feature, and the origin of its form."""
@@ -145,7 +154,9 @@ class TheirOutputs:
         is_right = array.type == datasets.Features({name: feature}).type[0].type
         return array if is_right else datasets_private.cast_array(array, feature), feature
 
-    def _column(self, name: str, array: Any, feature: Any, origin: str, step: Sequence[int]) -> OutputColumn:
+    def _column(
+        self, name: str, array: Any, feature: Any, origin: str, step: Sequence[int]
+    ) -> _EncodedColumn:
         if name not in self._texts or self._texts[name][0] != feature:
             described = feature if feature is PICKLED else datasets.Features({name: feature}).to_dict()[name]
             self._texts[name] = feature, json.dumps(described)
@@ -158,6 +169,15 @@ def _pickled(name: str, values: Any) -> tuple[pa.Array, Any, str]:
         return pickled(values), PICKLED, PYTHON
     except Exception as error:
         raise Unmatched(f"column {name!r} has values of several types, and one cannot be pickled") from error
+
+
+def _sorts_of(values: Any) -> frozenset[str]:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        values = values.drop_null()[:1].to_pylist()
+    kinds = set(map(type, values)) - {type(None)} if type(values) is list else ()
+    return frozenset(
+        next((name for name, sort in _SORTS.items() if issubclass(kind, sort)), "other") for kind in kinds
+    )
 
 
 def _in_storage(array: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
