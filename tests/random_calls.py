@@ -4,7 +4,6 @@ import copy
 import datetime
 import decimal
 import random
-import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -18,6 +17,12 @@ from PIL import Image
 
 def picture(i):
     return Image.new("RGB" if i % 2 else "L", (2, 2), i)
+
+
+def tensor(values):
+    import torch
+
+    return torch.tensor(values)
 
 
 COLUMNS = {
@@ -96,8 +101,8 @@ CONVERTIBLE = [
     "dict",
 ]
 TENSORS = {
-    "tensor": lambda i: sys.modules["torch"].full((2, 2), i / 3),
-    "tensor of one": lambda i: sys.modules["torch"].tensor(i),
+    "tensor": lambda i: tensor([[i / 3, 1], [2, 3]]),
+    "tensor of one": tensor,
 }
 DECLARED = [
     ("int", Value("int8")),

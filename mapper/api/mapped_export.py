@@ -30,6 +30,8 @@ from ..values.embedding import exported, outside_bytes
 from ..values.kinds import FILE, LIST, STRUCT, contains, has_media, inner_fields, kind_of, storage_type
 from ..values.metadata import features_of, tagged_fields
 
+MAX_RUNS = 20_000
+"""Of neighbouring rows, in a column that is mapped. Each takes about a kilobyte of memory."""
 _NO_ROWS = pa.schema({"the rows are in the files beside this one: use save_to_disk": pa.map_("int8", "int8")})
 """Of a type that `datasets` refuses, so that `from_file` does not give an empty dataset."""
 
@@ -58,13 +60,15 @@ def export_rows(source: Source, schema: pa.Schema, cache_dir: Path, beside: Sequ
         schema.metadata,
     )
     times = list(map(change_time_of, input_files(description)))
-    key = ["huggingface", without_locations(description), times, features_of(schema), *sorted(linked)]
+    key = ["huggingface", without_locations(description), times, features_of(schema)]
+    shards = [shard.path for group in groups for shard in _shards(group)]
+    key += [*sorted(linked), *(shard.name for shard in shards)]
     path = converted_path(cache_dir, key)
     stand_in = path.with_name(STAND_IN_NAME)
 
     def link_shards(file: BinaryIO) -> None:
-        for shard in (shard for group in groups for shard in _shards(group)):
-            _link(shard.path, path.with_name(shard.path.name))
+        for shard in shards:
+            _link(shard, path.with_name(shard.name))
         write_stream(file, _NO_ROWS, ())
 
     note_use(str(path))
@@ -94,7 +98,7 @@ def _link(shard: Path, link: Path) -> None:
 
 
 def _in_place(source: Source, schema: pa.Schema, may_pick: bool) -> tuple[list[_Group], Indices | None]:
-    """A dataset has one list of indices. Where the columns would need several, those that need any are copied."""
+    """A dataset has one list of indices. Where the columns would need several, each is cut into its runs."""
     names = [name for name in source.schema.names if source.rows and _can_be_read(source, schema.field(name))]
     traces = [
         one for one in trace(source, names, Path.exists) if all(isinstance(p, Linked) for p in one.pieces)
@@ -108,7 +112,11 @@ def _in_place(source: Source, schema: pa.Schema, may_pick: bool) -> tuple[list[_
             for one in others
         ):
             return [_Group(one, range(one.rows_in_pieces)) for one in traces], first.places
-    return [group for group in groups if isinstance(group.places, range)], None
+    return [
+        group
+        for group in groups
+        if isinstance(group.places, range) or np.count_nonzero(np.diff(group.places) != 1) < MAX_RUNS
+    ], None
 
 
 def _places(one: Trace) -> range | Indices:

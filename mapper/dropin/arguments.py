@@ -59,7 +59,9 @@ class TheirCall:
 
     @property
     def is_cached(self) -> bool:
-        return self.load_from_cache_file and datasets.is_caching_enabled() and self.cache_file_name is None
+        return self.load_from_cache_file and (
+            datasets.is_caching_enabled() or self.cache_file_name is not None
+        )
 
     def parts_of(self, rows: int) -> list[range]:
         each, longer = divmod(rows, self.parts)

@@ -7,6 +7,7 @@ import functools
 import inspect
 import os
 import sys
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -78,17 +79,19 @@ def _mapped(call: TheirCall, job: TheirJob) -> Any:
 
 
 def _written(call: TheirCall, table: pa.Table) -> Any:
-    """In the files that `datasets` will look for."""
+    """In the files that `datasets` will look for. Other ranks may be writing them too."""
     names, parts = call.file_names(), []
     os.makedirs(os.path.dirname(os.path.abspath(names[0])), exist_ok=True)
     for name, rows in zip(names, call.parts_of(len(table)), strict=True):
-        with fs_of(name).replacing(Path(name), durable=True) as file:
+        with fs_of(name).replacing(
+            Path(name), durable=True, scratch=Path(f"{name}.{uuid.uuid4().hex}")
+        ) as file:
             write_stream(file, table.schema, table.slice(rows.start, len(rows)).to_batches())
         parts.append(datasets_private.mapped_table(name))
     return datasets_private.end_to_end(parts)
 
 
-def _verdict(predicate: Callable[..., Any], names: list[str] | None, *arguments: Any, **keywords: Any) -> Any:
+def verdict(predicate: Callable[..., Any], names: list[str] | None, *arguments: Any, **keywords: Any) -> Any:
     if names is not None:
         arguments = dict(zip(names, arguments, strict=False)), *arguments[len(names) :]
     return {"is_kept": bool(predicate(*arguments, **keywords))}
@@ -104,7 +107,7 @@ def _map_for_filter(call: TheirCall) -> TheirCall:
     call = dataclasses.replace(call, remove_columns=names, desc=call.desc or name_of(predicate))
     is_async = inspect.iscoroutinefunction(predicate)
     if not (call.batched or is_async or call.dataset.format["type"]):
-        function = functools.partial(_verdict, predicate, None if call.input_columns else names)
+        function = functools.partial(verdict, predicate, None if call.input_columns else names)
         return dataclasses.replace(call, function=function, input_columns=call.input_columns or names)
     # Single rows are then cut from a formatted batch, on which their types depend.
     return dataclasses.replace(

@@ -87,12 +87,13 @@ def finished_job(call: TheirCall) -> Iterator[TheirJob]:
             raise Unmatched(DRAWS)
         if scratch and datasets.is_caching_enabled() and call.cache_file_name is None:
             _forget_if_other(Layout(folder_for(request, config.cache_dir)), source, config)
-        # `datasets` would run such a call anew: for its side effects, or for other random numbers.
-        if not scratch and (shape_of(facts) == NOTHING or (DREW in facts.forms and call.stays_in_memory)):
-            discard(root)
         rules = request.plan.rules(request.source.schema)
         assert isinstance(rules, TheirRules)
         yield TheirJob(source, manifest, facts, rules, manner, config.cache_dir, files)
+        # `datasets` would run such a call anew: for its side effects, other random numbers, or files that are gone.
+        is_random = DREW in facts.forms and call.stays_in_memory
+        if not scratch and (shape_of(facts) == NOTHING or is_random or call.cache_file_name is not None):
+            discard(root)
 
 
 def _remove_folders(files: list[Path], owner_pid: int) -> None:

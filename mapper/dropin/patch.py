@@ -42,6 +42,8 @@ class _Patch:
             sys.meta_path.remove(self)
         while self._originals:
             setattr(*self._originals.pop())
+        if launcher := sys.modules.get("mapper_workers.launcher"):
+            launcher.Launcher.close_spare()
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name != "datasets" or self._is_finding:
@@ -72,6 +74,7 @@ class _Patch:
                 f"datasets {module.__version__} runs all its calls itself, since arrow-mapper is tested with "
                 f"{first} to {last}. Install one of those, or a newer arrow-mapper."
             )
+            self.end()
             return
         for name in METHODS:
             self._originals.append((module.Dataset, name, original := getattr(module.Dataset, name)))

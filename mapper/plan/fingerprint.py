@@ -89,7 +89,9 @@ def differences(old: Job, new: Job) -> list[str]:
         found.append("the function differs" + _changed_parts(old, new))
     for name in sorted(before.options.keys() | after.options.keys()):
         was, now = (one.options.get(name, getattr(Plan, name, None)) for one in (before, after))
-        if was != now:
+        if was != now and name == "as_datasets":
+            found.append("the features, the format or the options for `datasets` differ")
+        elif was != now:
             found.append(f"{name} was {was!r} and is now {now!r}")
     if before.declared != after.declared:
         found.append("schema= differs")

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from ..datasets_private import Replay
@@ -19,6 +20,7 @@ from .fragments import FragmentSource
 from .source import Source
 from .views.beside import set_beside
 from .views.columns import cast
+from .views.rows import Selection
 
 
 def open_stream(path: str) -> Source:
@@ -37,6 +39,14 @@ def open_shards(paths: Iterable[str]) -> list[Source]:
 def _as_stored(opened: list[tuple[pa.Schema, InputFile]]) -> Source:
     files = [{**vars(file.stamp), "rows": file.rows} for _, file in opened]
     return FragmentSource(opened[0][0], [file for _, file in opened], {"kind": "files", "files": files})
+
+
+def _in_place(rows: Source) -> Iterator[pa.RecordBatch]:
+    """A selection would gather short runs."""
+    if not isinstance(rows, Selection) or isinstance(rows.indices, range):
+        return rows.batches(0, rows.rows)
+    runs = np.split(rows.indices, np.flatnonzero(np.diff(rows.indices) != 1) + 1)
+    return (batch for run in runs for batch in rows.inner.batches(int(run[0]), int(run[-1]) + 1))
 
 
 @stored
@@ -61,7 +71,7 @@ class MappedRows:
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         columns: dict[str, pa.ChunkedArray] = {}
         for group in self._groups:
-            table = pa.Table.from_batches(group.batches(0, group.rows), group.schema)
+            table = pa.Table.from_batches(_in_place(group), group.schema)
             columns.update(zip(table.column_names, table.columns, strict=True))
         schema = schema_from_bytes(self._schema)
         yield from (

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..errors import Unmatched
 from .facts import INPUT, TYPED, Facts, Form
+from .kinds import BOOL, BYTES, DECIMAL, FLOAT, INT, NULL, OTHER, STRING
 from .pickled import PICKLED_TYPE
 from .tables import SchemaRules
 
@@ -23,7 +24,7 @@ PICKLED = {"_type": "Pickled"}
 # ones. The forms of whole results have these origins, and the names of their columns as the kind.
 NOTHING, MAPPING, TABLE = "nothing", "mapping", "table"
 SORT = "sort"
-"""The origin of a declared column's further forms: text, number and so on. A mix of them is converted as a whole."""
+"""The origin of a declared column's further forms, with the kinds that were returned. Their mix changes a cast."""
 DREW = Form("", "drew")
 """Beside the form of a result: the function drew random numbers."""
 DRAWS = "the function draws random numbers, which a seed of the script's may decide"
@@ -47,6 +48,10 @@ def common_feature(features: Iterable[Any]) -> Any:
         return functools.reduce(_joined, features, NULL_FEATURE)
     except _Clash:
         return PICKLED
+
+
+def sort_of(kind: str) -> str:
+    return INT if kind in (FLOAT, DECIMAL) else kind if kind in (NULL, BOOL, INT, STRING, BYTES) else OTHER
 
 
 def _in_order(forms: Mapping[Form, int]) -> list[Form]:
@@ -82,7 +87,8 @@ class TheirRules(SchemaRules):
         return pa.schema([(name, self._type(name, facts.fields[name])) for name in names])
 
     def _type(self, name: str, facts: Facts) -> pa.DataType:
-        if sum(form.origin == SORT for form in facts.forms) > 1:
+        sorts = {sort_of(form.kind) for form in facts.forms if form.origin in (SORT, INPUT)}
+        if len(sorts - {NULL}) > 1:
             raise Unmatched(f"column {name!r} has values of several sorts, to be cast to one feature")
         if self.feature_of(name, facts.forms) != PICKLED:
             types = [form.type for form in _in_order(facts.forms)] or [self.source_fields[name].type]

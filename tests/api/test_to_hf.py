@@ -46,7 +46,14 @@ def test_a_result_and_its_views_are_mapped_and_not_copied(output, make_pool, tmp
     pool = make_pool(workers=0, shard_size=7, durable=False)
     result = pool.map(large, numbers(ROWS), output=output and tmp_path / output)
     kept = pool.filter(lambda row: row["x"] % 3, result)
-    views = [result, kept, result.shuffle(0).select_columns(["ids", "x"]), result.select(range(3, 30))]
+    after_filter = pool.map(lambda row: {"y": row["x"]}, kept)
+    views = [
+        result,
+        kept,
+        after_filter,
+        result.shuffle(0).select_columns(["ids", "x"]),
+        result.select(range(3, 30)),
+    ]
     for view in [*views, mapper.concat([result, result.select([5, 1])]).rename_columns({"blob": "b"})]:
         theirs, size = written_by(view.to_hf, tmp_path)
         assert size < 1000
@@ -80,7 +87,8 @@ def test_it_outlives_its_result_and_keeps_later_steps_out_of_it(inline, tmp_path
     assert (os.listdir(tmp_path / "cache" / "converted"), theirs["y"]) == ([], [1, 2, 3, 4, 5])
 
 
-def test_columns_in_several_orders_come_out_in_one(inline):
+def test_columns_in_too_many_runs_are_copied_beside_the_others(inline, monkeypatch):
+    monkeypatch.setattr("mapper.api.mapped_export.MAX_RUNS", 3)
     kept = inline.filter(lambda row: row["x"] % 3, inline.map(lambda row: {"y": -row["x"]}, numbers(30)))
     result = inline.map(lambda row: {"z": str(row["y"])}, kept)
     for view in (result, result.shuffle(1), result.select([])):

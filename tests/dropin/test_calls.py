@@ -5,6 +5,7 @@ import functools
 import os
 import pickle
 import random
+import shutil
 import signal
 import threading
 
@@ -71,7 +72,7 @@ def test_a_failed_call_raises_the_functions_error_with_its_row_and_goes_on_later
         (lambda data: data.filter(lambda row: 1 / (row["x"] - 5), num_proc=2), ZeroDivisionError, "at row 5"),
         (
             lambda data: data.map(
-                lambda row: {"x": row["x"] * 30}, features=SMALL, remove_columns="text", num_proc=2
+                lambda row: {"x": 300 * (row["x"] == 5)}, features=SMALL, remove_columns="text", num_proc=2
             ),
             ValueError,
             "at row 5",
@@ -158,6 +159,9 @@ def test_cache_file_name_gives_the_files_that_datasets_loads(method, saved, call
     ours = getattr(saved.shuffle(0), method)(function, **options)
     assert sorted(os.listdir(tmp_path / "new")) == [f"rows_0000{rank}_of_00002.arrow" for rank in (0, 1)]
     assert getattr(saved.shuffle(0), method)(function, **options)[:] == ours[:]
+    assert len(calls.take()) == 12
+    shutil.rmtree(tmp_path / "new")
+    getattr(saved.shuffle(0), method)(function, **options)
     assert len(calls.take()) == 12
     mapper.unpatch_datasets()
     assert ours[:] == getattr(saved.shuffle(0), method)(function)[:]

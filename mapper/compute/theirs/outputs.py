@@ -19,11 +19,15 @@ from ...values.conform import conform
 from ...values.encode import Encoded, Site
 from ...values.facts import INPUT, PYTHON, TYPED, Facts, Form
 from ...values.kinds import (
+    BOOL,
+    BYTES,
     FLOAT,
     INT,
     LIST,
     MEDIA_KEYS,
     NULL,
+    OTHER,
+    STRING,
     STRUCT,
     contains,
     inner_fields,
@@ -38,7 +42,13 @@ from ..manner import features_from, manner_from
 from .inputs import TheirInputs, is_plain_feature
 from .uniform import uniform_array
 
-_SORTS: dict[str, Any] = {"bool": bool | np.bool_, "number": numbers.Number, "text": str, "bytes": bytes}
+_KINDS: dict[str, Any] = {
+    NULL: type(None),
+    BOOL: bool | np.bool_,
+    INT: numbers.Number,
+    STRING: str,
+    BYTES: bytes,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,10 +183,10 @@ def _pickled(name: str, values: Any) -> tuple[pa.Array, Any, str]:
 
 def _sorts_of(values: Any) -> frozenset[str]:
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        values = values.drop_null()[:1].to_pylist()
-    kinds = set(map(type, values)) - {type(None)} if type(values) is list else ()
+        return frozenset([kind_of(values.type)])
+    types = set(map(type, values)) if type(values) is list else ()
     return frozenset(
-        next((name for name, sort in _SORTS.items() if issubclass(kind, sort)), "other") for kind in kinds
+        next((kind for kind, one in _KINDS.items() if issubclass(own, one)), OTHER) for own in types
     )
 
 
