@@ -117,6 +117,7 @@ DECLARED = [
     ("two floats", List(Value("float16"), 2)),
     ("dict of other keys", {"a": Value("int64"), "b": Value("int32")}),
     ("matrix", datasets.Array2D((2, 2), "float64")),
+    ("matrix", datasets.Array2D((None, 2), "float32")),
     ("image", datasets.Image()),
     *([("text or int", datasets.Json())] if hasattr(datasets, "Json") else []),
 ]

@@ -133,6 +133,8 @@ class TheirOutputs:
         tried = self._old.get(name) if declared is None and self._manner.tries_old_types else None
         if declared is None and type(values) is list and all(one is None for one in values):
             return pa.nulls(len(values)), datasets.Value("null"), PYTHON
+        if (array := _as_arrays(values, wanted := tried if declared is None else declared)) is not None:
+            return array, wanted, TYPED
         is_plain = all(one is None or is_plain_feature(one) for one in (declared, tried))
         uniform = uniform_array(values) if is_plain else None
         options = self._manner.writer_options
@@ -172,6 +174,17 @@ class TheirOutputs:
             self._texts[name] = feature, json.dumps(described)
         data = _in_storage(array)
         return _EncodedColumn(data, pa.field("", data.type), origin, self._texts[name][1], step, len(data))
+
+
+def _as_arrays(values: Any, feature: Any) -> pa.Array | None:
+    """The storage of an `Array2D` or its kin, if the values are arrays of its own dtype and rank."""
+    if not isinstance(feature, datasets.Array2D | datasets.Array3D | datasets.Array4D | datasets.Array5D):
+        return None
+    fits = len(values) and all(
+        type(one) is np.ndarray and (one.dtype.name, one.ndim) == (feature.dtype, len(feature.shape))
+        for one in values
+    )
+    return uniform_array(values) if fits else None
 
 
 def _pickled(name: str, values: Any) -> tuple[pa.Array, Any, str]:
