@@ -29,10 +29,17 @@ def _isolated_settings(tmp_path_factory):
     os.environ["MAPPER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call():
     # A pool starts a new template when the environment changes, which this variable does for every test.
-    os.environ.pop("PYTEST_CURRENT_TEST", None)
+    (environment := os.environ).pop("PYTEST_CURRENT_TEST", None)
+    try:
+        return (yield)
+    finally:
+        # With `num_proc`, `datasets` sets a variable and swaps in a copy, which `monkeypatch` would not restore.
+        if os.environ is not environment:
+            os.environ = environment  # noqa: B003
+            environment.pop("TOKENIZERS_PARALLELISM", None)
 
 
 def pytest_generate_tests(metafunc):

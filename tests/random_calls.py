@@ -1,8 +1,10 @@
 """Seeded calls of `datasets`: a dataset, a format, a function and arguments."""
 
+import asyncio
 import copy
 import datetime
 import decimal
+import functools
 import random
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -190,6 +192,11 @@ class Predicate(NamedTuple):
         return [(i + isinstance(inputs[0], dict)) % self.modulus > 0 for i in indices]
 
 
+async def awaited(function, *arguments):
+    await asyncio.sleep(0.001 * ("1" in str(arguments[-1])))
+    return function(*arguments)
+
+
 def _dataset(draw, folder):
     names, count = draw.sample(list(COLUMNS), draw.randint(1, 3)), draw.choice([1, 5, 13, 20])
     has_none = {name for name in names if draw.random() < 0.25 and name != "grid"}
@@ -261,4 +268,6 @@ def random_call(seed, folder, has_torch):
         columns, options["features"] = [(name, kind)], datasets.Features({**kept, name: feature})
     if style in ("table", "frame", "arrays"):  # Which of two faults comes first is chance.
         columns = [(name, kind if kind in CONVERTIBLE else "half") for name, kind in columns]
-    return data, "map", {"function": Function(tuple(columns), tuple(read), style, batched, copies), **options}
+    function = Function(tuple(columns), tuple(read), style, batched, copies)
+    function = functools.partial(awaited, function) if draw.random() < 0.1 else function
+    return data, "map", {"function": function, **options}

@@ -67,7 +67,7 @@ def _is_settled(call: TheirCall, job: TheirJob, name: str, feature: Any) -> bool
         return True
     end = manner.first_batch_rows + facts.opening[0] * call.batched
     first = {form: row for form, row in facts.forms.items() if row < end}
-    shown = job.rules.feature_of(name, first)
+    shown = job.rules.feature_of(name, first) if first else NULL_FEATURE
     if any(form.origin == TYPED for form in first):
         if shown != feature:
             raise Unmatched(f"the first rows of column {name!r} have None in place of a type")

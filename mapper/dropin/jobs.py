@@ -20,7 +20,7 @@ from .. import datasets_private
 from ..api.methods import shared_pool
 from ..compute.manner import Manner
 from ..config import Config
-from ..errors import Unmatched
+from ..errors import MapperError, Unmatched
 from ..fs.interface import AnyPath
 from ..plan.cache import folder_for
 from ..plan.held import finished_result
@@ -154,11 +154,14 @@ def _request_for(call: TheirCall, manner: Manner, config: Config, output: Path |
 
 
 def _forget_if_other(layout: Layout, rows: Source, config: Config) -> None:
-    """The stored result of the same call, which is stale if the new rows differ."""
-    if manifest := finished_result(layout):
-        old = result_source(layout.root, manifest, config, prefers_layers=True)
-        if not _table(old).equals(_table(rows)):
-            upkeep.remove_folder(layout)
+    """What the cache has of the same call is stale, unless it is these very rows."""
+    with contextlib.suppress(MapperError):
+        manifest = finished_result(layout)
+        old = manifest and result_source(layout.root, manifest, config, prefers_layers=True)
+        if old and _table(old).equals(_table(rows)):
+            return
+    if layout.root.exists():
+        upkeep.remove_folder(layout)
 
 
 def _table(source: Source) -> Any:

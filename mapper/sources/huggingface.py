@@ -12,7 +12,7 @@ from .. import datasets_private
 from ..errors import InputError, MapperError
 from ..fs.interface import AnyPath
 from ..values.formats import Format, FormatOptions
-from ..values.kinds import storage_schema, without_view_dictionaries
+from ..values.kinds import contains, is_json_text, storage_schema, without_view_dictionaries
 from ..values.metadata import with_array_fields, with_features
 from ..warning import warn
 from .mapped import MappedRows, open_stream
@@ -165,11 +165,18 @@ def _replayed(table: Any, open_file: Callable[[str], Source], sees_casts: bool) 
             moved = getattr(pa.table({name: [name] for name in names}), step)(*arguments, **options)
             source = Projection(source, {old: new for new, [old] in moved.to_pydict().items()})
         elif step == "cast" and not sees_casts:
-            if not arguments or storage_schema(arguments[0]) != storage_schema(source.schema):
+            if not arguments or not _keeps_values(source.schema, arguments[0]):
                 return None
         elif step != "replace_schema_metadata":
             return None
     return source if (source.rows, source.schema.names) == (table.num_rows, table.column_names) else None
+
+
+def _keeps_values(old: pa.Schema, new: pa.Schema) -> bool:
+    """A cast to `Json` may quote text."""
+    return storage_schema(old) == storage_schema(new) and not any(
+        contains(one, is_json_text) for one in new.types
+    )
 
 
 def with_arrays(source: Source) -> Source:

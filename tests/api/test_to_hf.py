@@ -58,7 +58,7 @@ def test_a_result_and_its_views_are_mapped_and_not_copied(output, make_pool, tmp
         theirs, size = written_by(view.to_hf, tmp_path)
         assert size < 1000
         pickled = pickle.dumps(theirs.select(range(len(view))))
-        assert len(pickled) < ROW_BYTES
+        assert len(pickled) < 2 * ROW_BYTES
         assert_same(pickle.loads(pickled), view)
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import itertools
 import sys
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +27,7 @@ from ..chunks import Chunk
 from ..draws import inherited_states
 from ..manner import manner_from
 from ..row import DELETED, SOLE_HOLDER
-from ..segment import OpenSegment, Refused, is_rows_fault
+from ..segment import OpenSegment, Refused, RowFailed, is_rows_fault
 from ..step import HELD_BYTES, Answered, Calls, Step
 from .inputs import Result, RowInputs, TheirInputs, is_as_read
 from .outputs import TheirOutputs
@@ -87,10 +89,11 @@ class TheirRowRunner(RowRunner):
     def _row(self, chunk: Chunk, index: int) -> Any:
         return self._rows_in(chunk).row(index)
 
-    def _step_end(self, chunk: Chunk, index: int) -> int:
-        """None crosses the end of the first batch."""
-        end, edge = super()._step_end(chunk, index), bisect.bisect_left(chunk.numbers, self._first_batch_rows)
-        return min(end, edge) if index < edge else end
+    def _store_answered(self, calls: Calls, answered: Answered, unrecorded: deque[RowFailed]) -> None:
+        """The rows of the first batch are encoded apart from later ones."""
+        edge, count = bisect.bisect_left(answered.numbers, self._first_batch_rows), len(answered.numbers)
+        for start, stop in itertools.pairwise(sorted({0, edge, count})):
+            super()._store_answered(calls, answered.part(start, stop), unrecorded)
 
     def _call_each(self, step: Step, end: int) -> None:
         call, takes_index, chunk = self._call, self._takes_index, step.chunk
