@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import datasets
-import pyarrow as pa
 
 from .. import datasets_private
+from ..api.exports import to_arrow
 from ..api.methods import shared_pool
 from ..compute.manner import Manner
 from ..config import Config
@@ -158,11 +158,7 @@ def _forget_if_other(layout: Layout, rows: Source, config: Config) -> None:
     with contextlib.suppress(MapperError):
         manifest = finished_result(layout)
         old = manifest and result_source(layout.root, manifest, config, prefers_layers=True)
-        if old and _table(old).equals(_table(rows)):
+        if old and to_arrow(old).equals(to_arrow(rows)):
             return
     if layout.root.exists():
         upkeep.remove_folder(layout)
-
-
-def _table(source: Source) -> Any:
-    return pa.Table.from_batches(source.batches(0, source.rows), source.schema)

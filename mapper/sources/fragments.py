@@ -14,7 +14,7 @@ import pyarrow as pa
 from ..fs.paths import fs_of
 from ..stored import stored
 from .cursors import open_cursors
-from .fragment import Fragment
+from .fragment import Fragment, InputFile
 from .scattered.routes import Leg, Route
 from .source import BatchSource, Source
 
@@ -86,3 +86,9 @@ class FragmentSource(BatchSource):
 
     def paths(self) -> list[str]:
         return [fragment.path for fragment in self._fragments]
+
+
+def of_files(schema: pa.Schema, files: Sequence[InputFile]) -> Source:
+    """Known by their stamps, and read as they are."""
+    described = [{**vars(file.stamp), "rows": file.rows} for file in files]
+    return FragmentSource(schema, files, {"kind": "files", "files": described})

@@ -15,8 +15,7 @@ from ..fs.paths import stamp_of
 from ..stored import stored
 from ..values.kinds import schema_from_bytes, schema_to_bytes
 from .formats.arrow import inspect_file, inspect_stream
-from .fragment import InputFile
-from .fragments import FragmentSource
+from .fragments import of_files
 from .source import Source
 from .views.beside import set_beside
 from .views.columns import cast
@@ -25,20 +24,15 @@ from .views.rows import Selection
 
 def open_stream(path: str) -> Source:
     """With none of its types read as ours."""
-    return _as_stored([inspect_stream(stamp_of(path))])
+    schema, file = inspect_stream(stamp_of(path))
+    return of_files(schema, [file])
 
 
 def open_shards(paths: Iterable[str]) -> list[Source]:
     """Likewise: one source for each run of files that share a schema."""
     opened = (inspect_file(stamp_of(path)) for path in paths)
-    return [
-        _as_stored(list(run)) for _, run in itertools.groupby(opened, lambda one: schema_to_bytes(one[0]))
-    ]
-
-
-def _as_stored(opened: list[tuple[pa.Schema, InputFile]]) -> Source:
-    files = [{**vars(file.stamp), "rows": file.rows} for _, file in opened]
-    return FragmentSource(opened[0][0], [file for _, file in opened], {"kind": "files", "files": files})
+    runs = (list(run) for _, run in itertools.groupby(opened, lambda one: schema_to_bytes(one[0])))
+    return [of_files(run[0][0], [file for _, file in run]) for run in runs]
 
 
 def _in_place(rows: Source) -> Iterator[pa.RecordBatch]:

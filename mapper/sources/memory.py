@@ -21,7 +21,7 @@ from ..results.segments import feed
 from ..stored import stored
 from ..values.batches import size_of
 from .formats.arrow import inspect_stream
-from .fragments import FragmentSource
+from .fragments import FragmentSource, of_files
 from .source import BatchSource, Source
 from .streams import write_stream
 from .views.columns import Described
@@ -139,10 +139,7 @@ class Kept(Described):
 def spill(schema: pa.Schema, batches: Iterable[pa.RecordBatch], cache_dir: Path) -> Source:
     """As `Kept`, but known as a file, which is how stored jobs over a long query know it."""
     stamp = stamp_of(keep(schema, batches, cache_dir)[0])
-    fragment = inspect_stream(stamp)[1]
-    return FragmentSource(
-        schema, [fragment], {"kind": "files", "files": [{**vars(stamp), "rows": fragment.rows}]}
-    )
+    return of_files(schema, [inspect_stream(stamp)[1]])
 
 
 def _digest_in(spilled: AnyPath) -> str:

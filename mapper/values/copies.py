@@ -15,7 +15,7 @@ from .media import StoredFile, StoredMedia
 
 SMALL_ATOMS = frozenset({type(None), bool, int, float})
 _ATOMS = SMALL_ATOMS | {str, bytes}
-_BOXED_BYTES = 40
+BOXED_BYTES = 40
 """Roughly what one small Python object costs, with the pointer to it."""
 _ONE_HOLDER = 2
 """What `sys.getrefcount` says of an item or attribute that has just been fetched, if nothing else holds it."""
@@ -119,13 +119,13 @@ def snapshot(holder: dict[Any, Any] | list[Any], key: Any) -> int:
     value = items[key]
     kind = type(value)
     if kind in SMALL_ATOMS:
-        return _BOXED_BYTES
+        return BOXED_BYTES
     if isinstance(value, str | bytes):
-        return _BOXED_BYTES + len(value)
+        return BOXED_BYTES + len(value)
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         if is_shared or not _has_own_memory(value):
             items[key] = value.copy()
-        return 4 * _BOXED_BYTES + value.nbytes
+        return 4 * BOXED_BYTES + value.nbytes
     if isinstance(value, list | tuple):
         own, is_tuple = list(value), isinstance(value, tuple)
         items[key] = value = own
@@ -135,17 +135,17 @@ def snapshot(holder: dict[Any, Any] | list[Any], key: Any) -> int:
     if kind is audio.Clip:
         items[key] = value = audio.store(value)
     if isinstance(value, StoredMedia):
-        return len(value.data or b"") + _BOXED_BYTES
+        return len(value.data or b"") + BOXED_BYTES
     if isinstance(value, Mapping):
         items[key] = value = dict(zip(value, value.values(), strict=True))
-        return _snapshot_items(value, value, value.values()) + _BOXED_BYTES * len(value)
+        return _snapshot_items(value, value, value.values()) + BOXED_BYTES * len(value)
     try:
         if images.is_image(kind):
             items[key] = stored = images.store(value)
             return len(stored.data or b"")
         plainer: Any = tensors.torch_to_numpy(value) if tensors.is_torch_tensor(kind) else None
     except (ValueError, TypeError, RuntimeError, OSError):
-        return _BOXED_BYTES
+        return BOXED_BYTES
     if isinstance(value, np.ndarray):
         plainer = value.tolist()
     elif isinstance(value, bytearray | memoryview):
@@ -153,14 +153,14 @@ def snapshot(holder: dict[Any, Any] | list[Any], key: Any) -> int:
     elif isinstance(value, Sequence):
         plainer = list(value)
     elif plainer is None:
-        return getattr(value, "nbytes", 0) + _BOXED_BYTES
+        return getattr(value, "nbytes", 0) + BOXED_BYTES
     items[key] = plainer
     return snapshot(items, key)
 
 
 def _snapshot_items(holder: dict[Any, Any] | list[Any], keys: Iterable[Any], values: Collection[Any]) -> int:
     kinds = set(map(type, values))
-    size = _BOXED_BYTES * (len(values) + 1)
+    size = BOXED_BYTES * (len(values) + 1)
     if kinds <= SMALL_ATOMS:
         return size
     return size + sum(map(len, values) if kinds == {str} else [snapshot(holder, key) for key in keys])

@@ -174,9 +174,12 @@ def without_view_dictionaries(field: pa.Field) -> pa.Field:
     return with_fields(field, without_view_dictionaries) if type_.num_fields else field
 
 
+def is_bytes_and_path(type_: pa.DataType) -> bool:
+    return bool(types.is_struct(type_) and type_.num_fields == 2 and set(type_.names) == MEDIA_KEYS)
+
+
 def is_their_audio(type_: pa.DataType) -> bool:
-    is_pair = types.is_struct(type_) and type_.num_fields == 2 and set(type_.names) == MEDIA_KEYS
-    return bool(is_pair and THEIR_AUDIO_TAG in (type_.field(0).metadata or ()))
+    return bool(is_bytes_and_path(type_) and THEIR_AUDIO_TAG in (type_.field(0).metadata or ()))
 
 
 def is_media(type_: pa.DataType) -> bool:

@@ -165,9 +165,9 @@ def is_as_read(values: Any, original: list[Any] | None) -> bool:
     return values is KEEP or (is_alike and all(map(operator.is_, values, original or ())))
 
 
-def _is_polars(value: Any, *kinds: str) -> bool:
+def _is_polars(value: Any, kind: str) -> bool:
     polars = sys.modules.get("polars")
-    return polars is not None and isinstance(value, tuple(getattr(polars, kind) for kind in kinds))
+    return polars is not None and isinstance(value, getattr(polars, kind))
 
 
 def _as_table(returned: Any) -> pa.Table | None:

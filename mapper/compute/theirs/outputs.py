@@ -24,13 +24,13 @@ from ...values.kinds import (
     FLOAT,
     INT,
     LIST,
-    MEDIA_KEYS,
     NULL,
     OTHER,
     STRING,
     STRUCT,
     contains,
     inner_fields,
+    is_bytes_and_path,
     kind_of,
     storage_field,
 )
@@ -148,7 +148,11 @@ class TheirOutputs:
                 datasets_private.encoded([one], name, None, tried, options)
             return _pickled(name, values)
         array, feature = self._with_feature(name, *encoded)
-        if declared is not None or (not is_plain and feature == tried) or contains(array.type, _is_file):
+        if (
+            declared is not None
+            or (not is_plain and feature == tried)
+            or contains(array.type, is_bytes_and_path)
+        ):
             return array, feature, TYPED
         uniform = uniform if is_plain else uniform_array(values)
         if uniform is not None and common_feature(map(_kinds, (uniform.type, array.type))) != PICKLED:
@@ -207,10 +211,6 @@ def _in_storage(array: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
     type_ = storage_field(pa.field("", array.type)).type
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
     return pa.chunked_array([conform(one, type_, Place("")) for one in chunks], type_)
-
-
-def _is_file(type_: pa.DataType) -> bool:
-    return pa.types.is_struct(type_) and set(type_.names) == MEDIA_KEYS
 
 
 def _kinds(type_: pa.DataType) -> Any:

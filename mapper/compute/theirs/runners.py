@@ -18,7 +18,7 @@ from mapper_workers.protocol import POSITION
 from ... import datasets_private
 from ...errors import Unmatched
 from ...values.columns import KEEP
-from ...values.copies import SMALL_ATOMS
+from ...values.copies import BOXED_BYTES, SMALL_ATOMS
 from ...values.tables import Rows
 from ...values.their_rules import DRAWS, DREW, NOTHING
 from ..by_batch import BatchRunner, Returned
@@ -32,7 +32,6 @@ from ..step import HELD_BYTES, Answered, Calls, Step
 from .inputs import Result, RowInputs, TheirInputs, is_as_read
 from .outputs import TheirOutputs
 
-BOXED_BYTES = 40
 SAMPLED_ITEMS = 4
 
 
