@@ -23,10 +23,15 @@ ROW_GROUP_BYTES = 32 << 20
 RESERVED_MAPPINGS = 2000
 
 
+def room_if_too_little(files: int) -> int | None:
+    """How many more files this process can map, if that will not do for so many."""
+    spare = spare_mappings() if files > 100 else None
+    return spare if spare is not None and files > spare - RESERVED_MAPPINGS else None
+
+
 def to_arrow(source: Source) -> pa.Table:
     files = len(set(source.window(0, source.rows).paths()))
-    spare = spare_mappings() if files > 100 else None
-    if spare is not None and files > spare - RESERVED_MAPPINGS:
+    if (spare := room_if_too_little(files)) is not None:
         raise MapperError(
             f"one table would keep {files:,} files mapped, and this process has room for {spare:,} more "
             "(vm.max_map_count). Stream the rows instead, with iter(batch_size) or __arrow_c_stream__, or "

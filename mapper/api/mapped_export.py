@@ -29,6 +29,7 @@ from ..values.buffers import from_numbers
 from ..values.embedding import exported, outside_bytes
 from ..values.kinds import FILE, LIST, STRUCT, contains, has_media, inner_fields, kind_of, storage_type
 from ..values.metadata import features_of, tagged_fields
+from .exports import room_if_too_little
 
 MAX_RUNS = 20_000
 """Of neighbouring rows, in a column that is mapped. Each takes about a kilobyte of memory."""
@@ -103,6 +104,8 @@ def _in_place(source: Source, schema: pa.Schema, may_pick: bool) -> tuple[list[_
     traces = [
         one for one in trace(source, names, Path.exists) if all(isinstance(p, Linked) for p in one.pieces)
     ]
+    if room_if_too_little(sum(len(one.pieces) for one in traces)) is not None:
+        return [], None
     groups = [_Group(one, _places(one)) for one in traces]
     if may_pick and sum(len(one.columns) for one in traces) == len(schema) > 0:
         first, *others = groups

@@ -93,3 +93,11 @@ def test_columns_in_too_many_runs_are_copied_beside_the_others(inline, monkeypat
     result = inline.map(lambda row: {"z": str(row["y"])}, kept)
     for view in (result, result.shuffle(1), result.select([])):
         assert_same(view.to_hf(), view)
+
+
+def test_more_shards_than_can_be_mapped_are_copied_into_one_file(make_pool, tmp_path, monkeypatch):
+    pool = make_pool(workers=0, shard_size=1, durable=False)
+    result = pool.map(lambda row: {"y": -row["x"]}, numbers(101), output=tmp_path / "out")
+    monkeypatch.setattr("mapper.api.exports.spare_mappings", lambda: 100)
+    [file] = result.to_hf().cache_files
+    assert_same(datasets.Dataset.from_file(file["filename"]), result)
