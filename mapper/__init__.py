@@ -25,6 +25,7 @@ from .stored import definition_of, stand_in_for_old_modules
 if TYPE_CHECKING:
     from .api.dataset import Dataset
     from .api.loading import concat, load, load_splits
+    from .api.mixing import mix
     from .api.pool import Pool
     from .config import Config
     from .dropin.patch import patch_datasets, unpatch_datasets
@@ -49,6 +50,7 @@ __all__ = [
     "concat",
     "load",
     "load_splits",
+    "mix",
     "patch_datasets",
     "unpatch_datasets",
 ]

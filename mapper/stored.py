@@ -37,7 +37,11 @@ _HOMES = [
     ),
 ]
 _LATER_HOMES = {
+    "mapper.api.mixing": "mix",
     "mapper.api.splits": "Splits",
+    "mapper.corpus.keys": "hash_rows minhash",
+    "mapper.corpus.packing": "count_tokens pack pack_whole",
+    "mapper.corpus.parquet": "write_parquet",
     "mapper.dropin.patch": "patch_datasets unpatch_datasets",
     "mapper.sources.formats.parquet": "MicrosecondParquetFile",
     "mapper.sources.formats.npy": "NpyFile",

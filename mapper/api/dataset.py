@@ -218,6 +218,33 @@ class Dataset(JobMethods):
         """A view of the rows in random order: for a given seed, the order that `datasets` gives."""
         return self._view(Selection(self._source, permutation(len(self), seed)))
 
+    def sort(self, columns: str | Sequence[str], reverse: bool | Sequence[bool] = False) -> Dataset:
+        """A view of the rows in the order of these columns. Equal rows keep theirs, and nulls come last.
+
+        `reverse` is for all the columns, or a list with one for each.
+        """
+        from ..config import Config
+        from .orders import in_order
+
+        config = Config(cache_dir=self._cache_dir) if self._cache_dir else Config()
+        return self._view(in_order(self._source, columns, reverse, config))
+
+    def for_rank(self, rank: int, world_size: int, seed: int | None = None, start: int = 0) -> Dataset:
+        """A view of one rank's rows: from place `start` of the order, every `world_size`-th.
+
+        The order is that of `shuffle(seed)`, or without a seed the rows' own. All ranks get as many rows, and the
+        few that are over are left out. To resume, on any number of ranks, `start` is the rows that all have had.
+        """
+        world_size = whole_number("world_size", world_size, 1)
+        rank, start = (
+            whole_number("rank", rank, 0, world_size - 1),
+            whole_number("start", start, 0, len(self)),
+        )
+        own = slice(start + rank, len(self) - (len(self) - start) % world_size, world_size)
+        if seed is None:
+            return self.select(range(len(self))[own])
+        return self._view(Selection(self._source, permutation(len(self), seed)[own].copy()))
+
     def shard(self, num_shards: int, index: int) -> Dataset:
         """A view of one of `num_shards` runs of consecutive rows, whose lengths differ by at most one."""
         num_shards = whole_number("num_shards", num_shards, 1)
@@ -290,9 +317,18 @@ class Dataset(JobMethods):
         theirs = export(self._source, self._format, self._options, self._cache_dir or Config().cache_dir)
         return theirs.with_transform(self._transform) if self._transform else theirs
 
-    def to_parquet(self, path: str | os.PathLike[str]) -> None:
-        """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole."""
-        exports.to_parquet(self._source, writable_path(path))
+    def to_parquet(
+        self,
+        path: str | os.PathLike[str],
+        max_file_size: str | int | None = None,
+        compression: str | None = "snappy",
+    ) -> None:
+        """Write one Parquet file, a row group at a time. It takes the place of `path` only when whole.
+
+        With `max_file_size`, such as "500MB", `path` is a folder of files named as on the Hub. Workers write them,
+        and the same call goes on if it was stopped. `compression` may be "zstd", "gzip", "brotli", "lz4" or None too.
+        """
+        exports.to_parquet(self._source, writable_path(path), max_file_size, compression)
 
     def save(self, path: str | os.PathLike[str]) -> Dataset:
         """Write the rows as a result's folder, and open that. Like a job, it resumes if stopped."""

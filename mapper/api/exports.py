@@ -1,25 +1,20 @@
 """The ways out of a dataset that need only Arrow."""
 
 import functools
-import secrets
+from typing import Any
 
 import pyarrow as pa
 
-from ..errors import MapperError, OutputError, SchemaError
+from ..corpus.parquet import Style, in_a_form_that_fits, write_file
+from ..errors import MapperError, OptionError, OutputError, suggest
 from ..fs.errors import writing_to
 from ..fs.interface import AnyPath
 from ..fs.mapping import spare_mappings
-from ..fs.paths import fs_of, real_name
+from ..fs.paths import absolute, real_name
 from ..sources.source import Source
-from ..values.batches import size_of
-from ..values.buffers import make_batch
 from ..values.embedding import exported, exported_schema
-from ..values.features import has_feature
-from ..values.metadata import as_hugging_face, features_of, tagged_fields, with_features
-from ..values.portable import NeedsPlainer, portable_schema, to_portable
-from ..warning import warn
 
-ROW_GROUP_BYTES = 32 << 20
+CODECS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 RESERVED_MAPPINGS = 2000
 
 
@@ -42,53 +37,19 @@ def to_arrow(source: Source) -> pa.Table:
     )
 
 
-def to_parquet(source: Source, path: AnyPath) -> None:
+def to_parquet(source: Source, path: AnyPath, max_file_size: Any, compression: Any) -> None:
+    codec = "none" if compression is None else compression.lower() if isinstance(compression, str) else None
+    if codec not in CODECS:
+        raise OptionError(f"compression={compression!r} is not valid. {suggest(compression, CODECS)}")
+    if max_file_size is not None:
+        from .parquet_folder import checked_size, to_parquet_folder  # It needs the coordinator.
+
+        return to_parquet_folder(source, absolute(path), checked_size(max_file_size), codec)
     if real_name(path) in map(real_name, source.paths()):
         raise OutputError(
             f"{path} is the dataset's own input, which is never written to. Choose another path."
         )
-    plainer: set[str] = set()
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        while True:
-            try:
-                schema = portable_schema(exported_schema(source.schema), plainer)
-                return _write_parquet(source, path, _with_features(schema))
-            except NeedsPlainer as refusal:
-                if refusal.column in plainer:
-                    raise
-                plainer.add(refusal.column)
-            except pa.ArrowNotImplementedError as error:
-                raise SchemaError(
-                    f"Parquet cannot hold these rows: {error}. Use save(path), or remove that column."
-                ) from None
-
-
-def _with_features(schema: pa.Schema) -> pa.Schema:
-    """`datasets` does not know our tags."""
-    ours = {
-        name: as_hugging_face(field) for name, field in tagged_fields(schema).items() if has_feature(field)
-    }
-    return with_features(schema, {**ours, **features_of(schema)})
-
-
-def _write_parquet(source: Source, path: AnyPath, schema: pa.Schema) -> None:
-    import pyarrow.parquet as pq
-
-    warn_once = functools.cache(warn)
-    scratch = path.parent / f".{secrets.token_hex(8)}"
-    with (
-        fs_of(path).replacing(path, durable=True, scratch=scratch) as file,
-        pq.ParquetWriter(file, schema) as writer,
-    ):
-        group, size = [], 0
-        for rows in exported(source.batches(0, source.rows), source.schema, warn_once):
-            batch = make_batch(
-                schema, rows.num_rows, [to_portable(rows[field.name], field) for field in schema]
-            )
-            group.append(batch)
-            if (size := size + size_of(batch)) >= ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
-        if group or not source.rows:
-            writer.write_table(pa.Table.from_batches(group, schema))
+        in_a_form_that_fits(functools.partial(write_file, source, path), Style(codec))
+    return None

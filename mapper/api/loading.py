@@ -99,8 +99,7 @@ def concat(datasets: Iterable[Any], axis: int = 0) -> Dataset:
     End to end, columns match by name, and widen as in `map`.
     """
     combine = set_beside if whole_number("axis", axis, 0, 1) else join
-    if isinstance(datasets, Dataset | Mapping | str) or not (parts := [load(one) for one in datasets]):
-        raise OptionError("concat takes a list of one or more datasets.")
+    parts = loaded_list(datasets, "concat")
     formats = {(part._format, part._options) for part in parts}
     format, options = formats.pop() if len(formats) == 1 else ("python", FormatOptions())
     if any(part._transform != parts[0]._transform or (axis and part._transform) for part in parts):
@@ -108,6 +107,12 @@ def concat(datasets: Iterable[Any], axis: int = 0) -> Dataset:
     source = combine([part._source for part in parts])
     cache_dir = next(filter(None, (part._cache_dir for part in parts)), None)
     return Dataset(source, format, options=options, transform=parts[0]._transform, cache_dir=cache_dir)
+
+
+def loaded_list(datasets: Iterable[Any], call: str) -> list[Dataset]:
+    if isinstance(datasets, Dataset | Mapping | str) or not (parts := [load(one) for one in datasets]):
+        raise OptionError(f"{call} takes a list of one or more datasets.")
+    return parts
 
 
 def inputs_of(dataset: Any, config: Config) -> dict[str | None, tuple[Source, Format, FormatOptions]]:

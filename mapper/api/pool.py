@@ -10,9 +10,9 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar
 
 from mapper_workers.shipping.switches import thread_settings
 
@@ -33,6 +33,9 @@ from ..warning import warn
 from .dataset import Dataset
 from .folding import fold
 from .loading import inputs_of, open_result
+from .orders import check_dedup, deduplicated
+from .own_jobs import OwnJobs
+from .packing import checked_packing, packed
 from .previewing import preview_of
 from .splits import Splits
 
@@ -62,6 +65,14 @@ def _takes(options: Callable[P, Options]) -> Callable[[Any], _JobMethod[P]]:
         return method
 
     return spell_out
+
+
+def _label(call: str, split: str | None) -> str:
+    return f"{call} ({split})" if split else call
+
+
+def _by_split(results: Mapping[Any, Dataset]) -> Any:
+    return results[None] if None in results else Splits(results)
 
 
 class Pool:
@@ -185,6 +196,63 @@ class Pool:
                 )
         return previews.get(None, previews)
 
+    def dedup(self, dataset: Any, columns: str | Sequence[str], near: float | None = None) -> Any:
+        """A view of the first row of each group with the same values in `columns`, in order.
+
+        With `near`, such as 0.8, a row goes if its text has that Jaccard similarity to an earlier row that stays,
+        over word 5-grams, as MinHash estimates it. Each split of a dict is taken on its own.
+        """
+        with self._own_jobs() as jobs:
+            inputs = inputs_of(dataset, self.config)
+            names = {split: check_dedup(source, columns, near) for split, (source, *_) in inputs.items()}
+            return _by_split(
+                {
+                    split: Dataset(
+                        deduplicated(
+                            source, names[split], near and float(near), jobs, _label("dedup", split)
+                        ),
+                        format,
+                        options=options,
+                        cache_dir=self.config.cache_dir,
+                    )
+                    for split, (source, format, options) in inputs.items()
+                }
+            )
+
+    def pack(
+        self,
+        dataset: Any,
+        column: str | Sequence[str],
+        length: int,
+        separator: int | Mapping[str, float] | None = None,
+        last: Literal["keep", "drop"] | int | Mapping[str, float] = "keep",
+        split: bool = True,
+    ) -> Any:
+        """Rows of `length` tokens, cut across documents, and in `seq_lengths` the pieces of each. Other columns go.
+
+        Args:
+            dataset: Has a document in each row. Each split of a dict is taken on its own.
+            column: That of the tokens, or a list of columns of equal lengths, which are packed in step.
+            length: The tokens of a row.
+            separator: Follows each document. For several columns, a dict with a value for each.
+            last: For a short last row: "keep", "drop", or what to pad it with, given as `separator` is.
+            split: With False, documents stay whole, each in the row that it fits best, and any row may be short.
+        """
+        with self._own_jobs() as jobs:
+            inputs = inputs_of(dataset, self.config)
+            packings = {
+                name: checked_packing(source, column, length, separator, last, split)
+                for name, (source, *_) in inputs.items()
+            }
+            return _by_split(
+                {
+                    name: self._opened(
+                        packed(packings[name], jobs, _label("pack", name))._replace(format=format)
+                    )._shown_with(options)
+                    for name, (_, format, options) in inputs.items()
+                }
+            )
+
     def resume(self, path: str | os.PathLike[str]) -> Dataset:
         """Finish the job stored at `path`. This runs the stored function: use it only on folders you trust."""
         with self._job() as stop:
@@ -196,6 +264,11 @@ class Pool:
 
     def _requests(self, kind: Kind, fn: Any, dataset: Any, options: Mapping[str, Any]) -> list[Request]:
         return requests_for(kind, fn, lambda: inputs_of(dataset, self.config), options, self.config)
+
+    @contextlib.contextmanager
+    def _own_jobs(self) -> Iterator[OwnJobs]:
+        with self._job() as stop:
+            yield OwnJobs(self._runtime, stop)
 
     def _publish(self, request: Request) -> run.Published:
         with self._job() as stop:

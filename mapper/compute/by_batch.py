@@ -15,10 +15,12 @@ import pyarrow as pa
 from mapper_workers.protocol import COUNT, EXTENT, POSITION, Call
 
 from ..errors import SchemaError
-from ..sources.source import Source
-from ..values.batches import size_of
+from ..sources.source import PIECE_BYTES, Source
+from ..values.batches import in_groups, size_of
 from ..values.columns import ArrowColumn, OutputColumn, PythonColumn
+from ..values.embedding import in_pieces, outside_bytes
 from ..values.facts import INPUT, Facts
+from ..values.kinds import opens_files
 from ..values.place import Unstorable
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, TableBuilder, UnstorableRow
 from .batch_formats import Batch, batch_class
@@ -118,10 +120,20 @@ class BatchRunner:
     def _batches(self, source: Source, todo: Numbers) -> Iterator[tuple[pa.Table, Sequence[int]]]:
         """A batch leaves out the rows that are answered already."""
         start, grid = 0, self._plan.grid
+        for table in self._as_they_come(source) if self._plan.feed == "any_rows" else ():
+            yield table, numbers_in(todo, start, start := start + table.num_rows)
         while start < source.rows:
             stop = bisect.bisect_left(todo, todo[start] - todo[start] % grid + grid)
             yield source.table(start, stop), numbers_in(todo, start, stop)
             start = stop
+
+    def _as_they_come(self, source: Source) -> Iterator[pa.Table]:
+        for table in in_groups(source.batches(0, source.rows), int(self._plan.batch_size), PIECE_BYTES):
+            if not any(map(opens_files, (field.type for field in self._fields.values()))):
+                yield table
+                continue
+            for batch in table.to_batches():  # A few bytes of references become their files.
+                yield from (pa.Table.from_batches([one]) for one in in_pieces(batch, outside_bytes(batch)))
 
     def _settling(self, table: pa.Table, rows: Sequence[int], accept: _Accept) -> Settling[list[RowFailed]]:
         """Ends with the rows that failed, in order."""

@@ -72,6 +72,8 @@ class Notebook:
         self._fields = builder.rules.source_fields
         self._draws = draws if plan.seed is None else None
         self._born_ns, self._notes_all = born_ns, input_rows <= FEW_CALLS or plan.is_paid or plan.is_trial
+        if plan.feed == "any_rows":  # Its maker knows whether a row is worth finding again.
+            self._notes_all = bool(plan.reuse)
         self._has_few_batches = input_rows <= FEW_CALLS * plan.grid
         self._named = set(builder.rules.declared_fields)
         self._scopes: dict[Hashable, Scope] = {}
@@ -131,7 +133,8 @@ class Notebook:
         plan, count, seconds = self._plan, len(numbers), self._seconds_a_call
         passed = functools.cache(lambda: passed_in(rows, self._builder))
         least_seconds = 0 if self._has_few_batches else min(count * WORTH_NOTING_SECONDS, DEAR_BATCH_SECONDS)
-        if self._is_worth(seconds, least_seconds) and numbers[-1] - numbers[0] + 1 == count:
+        is_on_grid = plan.feed == "batches" and numbers[-1] - numbers[0] + 1 == count
+        if is_on_grid and self._is_worth(seconds, least_seconds):
             scope, section = self._scope(rows, passed()), self._sections[True]
             kept = "" if mask is None else np.packbits(mask).tobytes().hex()
             pattern = self._pattern(

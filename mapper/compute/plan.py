@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
 
 Kind = Literal["map", "filter", "flat_map", "reduce"]
+Feed = Literal["batches", "any_rows", "windows"]
 PARTIAL_COLUMN = "partial"
 SAVE_VERSION = "save"
 """That of the job behind `Dataset.save`."""
@@ -117,6 +118,14 @@ class Plan(Options):
     plain_columns: tuple[str, ...] = _option((), Role.VALUES)
     as_datasets: str = _option("", Role.VALUES)
     """A `Manner`, as JSON, if the calls are to be made as that library makes them."""
+    feed: Feed = _option("batches", Role.VALUES)
+    """How a batched function of our own is called, if not as a user's is.
+
+    "any_rows": it answers each row on its own, so batches lie on no grid, and rows may move.
+    "windows": it gets each batch unread, as a source with its first row's number, and yields record batches.
+    """
+    own_version: str = _option("", Role.VALUES)
+    """Of such a function, whose code is not hashed."""
     stands_for_caller: bool = _option(False, Role.RUN)
     """Whether `datasets` would make the calls in the caller itself, and not in forks of it."""
     stands_alone: bool = _option(False, Role.RUN)
@@ -156,6 +165,11 @@ class Plan(Options):
         """Those that make what the function is given."""
         format = manner_from(self.as_datasets).format if self.as_datasets else self.format
         return (*["datasets"] * bool(self.as_datasets), *[str(format)] * (format in LIBRARY_FORMATS))
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether a row's result may depend on where it stands."""
+        return bool(self.chosen(Role.POSITION)) and self.feed != "any_rows"
 
     @property
     def needs_indices(self) -> bool:

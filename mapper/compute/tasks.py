@@ -16,6 +16,7 @@ from ..values.resolve import Conflict
 from .by_batch import BatchRunner
 from .by_row import RowRunner
 from .by_row_kinds import FilterRunner, FlatMapRunner
+from .by_window import WindowRunner
 from .closing import Closer, Delivery
 from .destination import Destination
 from .in_order import InOrder
@@ -126,17 +127,20 @@ class MapTask(NamedTuple):
         return TaskResult(course.reached, last, course.seconds - context.warmup_seconds)
 
     def _call_function(self, todo: Numbers, segment: OpenSegment, course: InOrder) -> SchemaError | None:
-        source = self._rows_of(todo)
+        source, has_windows = self._rows_of(todo), self.plan.feed == "windows"
         # Reaching a row deep in a Parquet row group is set-up too: a worker that stays need not repeat it.
         source.locate(0)
         segment.context.warmup_seconds, segment.context.payload.is_cold = course.seconds, False
         try:
             with contextlib.suppress(RowFailed), course.running():
                 try:
-                    _runner_for(segment).run(source, todo, course)
+                    runner = WindowRunner(segment) if has_windows else _runner_for(segment)
+                    runner.run(source, todo, course)
                 except NotTheRowsFault as carrier:
                     raise carrier.error from None
         except SchemaError as error:
+            if has_windows:
+                raise  # The segment has part of a call's rows, and must not be handed in.
             return SchemaError(str(error))
         return None
 

@@ -122,6 +122,9 @@ class Disk(FileSystem):
             if durable:
                 os.fsync(file.fileno())
 
+    def remove_folder(self, path: AnyPath) -> None:
+        shutil.rmtree(str(path))
+
     def lock(self, path: AnyPath, while_waiting: Callable[[], None]) -> AbstractContextManager[None]:
         from .locks import holding  # Slow to import, and most workers never come here.
 

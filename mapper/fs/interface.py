@@ -145,7 +145,7 @@ class FileSystem(ABC):
         raise NotImplementedError
 
     def remove_folder(self, path: AnyPath) -> None:
-        """With all that it holds. For a journal, where that cannot be one file."""
+        """With all that it holds."""
         raise NotImplementedError
 
     def lock(self, path: AnyPath, while_waiting: Callable[[], None]) -> AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from ..errors import CorruptDataError
 from ..results import journal
 from ..results.documents import Job, StoredJob, manifest_in, read_document
 from ..results.layout import RESULTS_NAME, Layout
-from ..sources.restore import results_in
+from ..sources.restore import files_end_to_end, results_in
 from .fingerprint import can_adopt
 from .function import FIRST_SCHEME
 from .request import Request
@@ -75,7 +75,7 @@ def relatives_of(request: Request, cache_dir: Path, own: Layout) -> list[Layout]
     """The latest jobs of the same function and options, whose input may have had some of the same rows."""
 
     def like(job: Job) -> list[Layout]:
-        may_share_rows = "files" in job.input.source or results_in(job.input.source)
+        may_share_rows = files_end_to_end(job.input.source) or results_in(job.input.source)
         prefix = job.recipe[:16] if may_share_rows else _name_of(job)
         return [layout for layout in _latest(cache_dir, prefix) if layout.root != own.root][:MAX_RELATIVES]
 

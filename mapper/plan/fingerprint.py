@@ -3,7 +3,7 @@
 from ..compute.plan import Plan, Role
 from ..results.documents import Fingerprint, Input, Job
 from ..results.segments import digest_of
-from ..sources.restore import without_locations
+from ..sources.restore import files_end_to_end, without_locations
 from ..sources.source import Source
 from ..values.batches import size_of
 from ..values.embedding import outside_bytes
@@ -42,7 +42,7 @@ def identify(function: Function, source: Source, plan: Plan) -> Job:
 
 
 def _grid(source: Source, plan: Plan) -> int:
-    if not plan.batched:
+    if not plan.batched or plan.feed == "any_rows":
         return 1
     if plan.batch_size != "auto":
         return plan.batch_size
@@ -110,7 +110,7 @@ def _changed_parts(old: Job, new: Job) -> str:
 
 
 def _changed_input(old: Input, new: Input) -> str:
-    before, after = ({file["path"]: file for file in one.source.get("files", ())} for one in (old, new))
+    before, after = ({file["path"]: file for file in files_end_to_end(one.source)} for one in (old, new))
     for path in {**after, **before} if before and after else ():
         if before.get(path) != after.get(path):
             return f" ({path} {'is new' if path not in before else 'is gone' if path not in after else 'has changed'})"

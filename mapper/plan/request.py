@@ -18,6 +18,7 @@ from ..sources.restore import results_in
 from ..sources.source import Source
 from ..sources.views.columns import check_columns
 from ..values.formats import NO_OPTIONS, TABLE_FORMATS, Format, FormatOptions
+from ..warning import warn
 from .fingerprint import identify
 from .freshness import Freshness, Rule
 from .function import FIRST_SCHEME, SCHEME, Function
@@ -98,6 +99,11 @@ def requests_for(
         raise OptionError("timeout needs a worker process to kill, so it cannot be used with workers=0.")
     if output and config.workers and not fs_of(output).is_shared:
         raise OptionError(f"workers cannot write to {output}, which only this process sees. Use workers=0.")
+    if output and output.suffix.lower() in (".parquet", ".pq"):
+        warn(
+            f"{output} will be a folder of Arrow files, as every result is. For Parquet, call to_parquet(path) on "
+            "the dataset."
+        )
     inputs = open_inputs()
     plans = {split: _fitted(plan, *one, arguments.get("format")) for split, one in inputs.items()}
     check_signature(payload, plan)

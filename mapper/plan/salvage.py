@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from ..compute.plan import Plan, Role
+from ..compute.plan import Plan
 from ..results.documents import Job
 from ..results.records import Record
+from ..sources.restore import files_end_to_end
 from ..values.facts import Facts
 
 
 def _files(job: Job) -> list[dict[str, Any]]:
-    return [file for file in job.input.source.get("files", ()) if file["rows"]]
+    return [file for file in files_end_to_end(job.input.source) if file["rows"]]
 
 
 def file_edges(job: Job) -> list[int]:
@@ -22,13 +23,21 @@ def file_edges(job: Job) -> list[int]:
     return sorted({row for edge in edges for row in (edge - edge % job.grid, edge + -edge % job.grid)})
 
 
+def _without_files(description: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_files(value) if key == "of" else value
+        for key, value in description.items()
+        if key != "files"
+    }
+
+
 def differs_only_in_files(old: Job, new: Job) -> bool:
     def rest(job: Job) -> object:
-        reading = {key: value for key, value in job.input.source.items() if key != "files"}
+        reading = _without_files(job.input.source)
         # A new file may widen the input's types, and the function then sees other values.
         return job.recipe, job.fingerprint.declared, job.grid, job.input.schema_digest, reading
 
-    return "files" in old.input.source and old.identity != new.identity and rest(old) == rest(new)
+    return bool(_files(old) and _files(new)) and old.identity != new.identity and rest(old) == rest(new)
 
 
 def still_valid(old: Job, records: Sequence[Record], new: Job, plan: Plan) -> list[tuple[Record, int]]:
@@ -44,7 +53,6 @@ def still_valid(old: Job, records: Sequence[Record], new: Job, plan: Plan) -> li
     for file, start in zip(old_files, old_starts, strict=False):
         found = places.get(repr(sorted(file.items())))
         shifts.append(found.pop(0) - start if found else None)
-    is_positional = bool(plan.chosen(Role.POSITION))
 
     valid = []
     for record in records:
@@ -53,7 +61,7 @@ def still_valid(old: Job, records: Sequence[Record], new: Job, plan: Plan) -> li
         shift = moves.pop() if len(moves) == 1 else None
         # A short last batch is another batch once rows follow it.
         is_whole = stop % new.grid == 0 or stop == new.input.rows
-        if shift is not None and is_whole and not (shift and is_positional):
+        if shift is not None and is_whole and not (shift and plan.is_positional):
             valid.append((record, shift))
     return valid
 

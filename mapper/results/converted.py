@@ -10,7 +10,13 @@ from ..fs.paths import fs_of
 from .layout import CONVERTED_NAME, Layout
 from .segments import digest_of
 
-CONVERTED_FILES = ROWS_NAME, NOTES_NAME, STAND_IN_NAME = "rows.arrows", "notes.json", "stand-in.arrows"
+ROWS_NAME, NOTES_NAME, STAND_IN_NAME, ORDER_NAME = (
+    "rows.arrows",
+    "notes.json",
+    "stand-in.arrows",
+    "order.indices",
+)
+CONVERTED_FILES = ROWS_NAME, NOTES_NAME, STAND_IN_NAME, ORDER_NAME
 THEIR_CACHE_NAME = re.compile(r"cache-\w+\.arrow")
 """What `datasets` writes beside the first file of a dataset."""
 

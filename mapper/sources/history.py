@@ -10,7 +10,8 @@ from .restore import results_in
 
 
 def _layouts(description: dict[str, Any]) -> dict[str, Layout]:
-    return {one["id"]: Layout(parse_path(one["path"])) for one in results_in(description)}
+    results = results_in(description, under=("of", "chosen_by"))
+    return {one["id"]: Layout(parse_path(one["path"])) for one in results}
 
 
 def steps_of(description: dict[str, Any]) -> list[PastJob]:

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -79,12 +80,12 @@ def _stamp_in(file: dict[str, Any]) -> Stamp:
 
 
 def without_locations(description: Any) -> Any:
-    """What identifies the rows. A result is the same result wherever it has been moved."""
+    """What identifies the rows. A result is the same wherever it has been moved, and row numbers whoever chose them."""
     if isinstance(description, list):
         return [without_locations(item) for item in description]
     if not isinstance(description, dict):
         return description
-    skipped = "path" if description.get("kind") == "result" else None
+    skipped = "path" if description.get("kind") == "result" else "chosen_by"
     return {key: without_locations(value) for key, value in description.items() if key != skipped}
 
 
@@ -95,8 +96,16 @@ def input_files(description: Any) -> list[str]:
     return [file["path"] for file in description.get("files", ())] + input_files(description.get("of", []))
 
 
-def results_in(description: Any) -> list[dict[str, Any]]:
+def files_end_to_end(description: dict[str, Any]) -> list[dict[str, Any]]:
+    """The files, if the source's rows are just theirs, in order."""
+    is_of_columns = description["kind"] in ("columns", "cast", "features")
+    return files_end_to_end(description["of"]) if is_of_columns else description.get("files", [])
+
+
+def results_in(description: Any, under: Sequence[str] = ("of",)) -> list[dict[str, Any]]:
     """The descriptions of the results among an input's sources."""
     if isinstance(description, list):
-        return [result for part in description for result in results_in(part)]
-    return [description] if description["kind"] == "result" else results_in(description.get("of", []))
+        return [result for part in description for result in results_in(part, under)]
+    if description["kind"] == "result":
+        return [description]
+    return results_in([description.get(key, []) for key in under], under)

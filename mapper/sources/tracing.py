@@ -178,12 +178,25 @@ def _as_blocks(source: Source, names: Sequence[str]) -> list[Trace]:
     for run in _runs(files):
         rows, size = sum(file["rows"] for file in run), sum(file.get("size", 1) for file in run)
         own = {**description, "files": run} if is_files else without_locations(description)
-        # Text is read from its conversion, which may be older than the file.
-        read = source.window(first_row, first_row + rows).paths() if input_files(own) else []
-        identity = [own, list(map(change_time_of, input_files(own))), read]
+        identity = _identity(own, source, first_row, first_row + rows)
         blocks += blocks_of(source, first_row, rows, source.size * size // total_size, identity)
         first_row += rows
     return [Trace({name: name for name in names}, blocks)]
+
+
+def identity_of(source: Source) -> object:
+    """JSON that differs whenever the rows may. For the key of something that can be made again."""
+    return _identity(without_locations(source.describe()), source, 0, source.rows)
+
+
+def _identity(description: dict[str, Any], source: Source, start: int, stop: int) -> object:
+    files = input_files(description)
+    # Text is read from its conversion, which may be older than the file.
+    return [
+        description,
+        list(map(change_time_of, files)),
+        source.window(start, stop).paths() if files else [],
+    ]
 
 
 def _runs(files: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

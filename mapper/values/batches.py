@@ -79,6 +79,20 @@ def recut(batches: Iterable[pa.RecordBatch], max_rows: int, max_bytes: int) -> I
     yield from join_batches(run)
 
 
+def in_groups(batches: Iterable[pa.RecordBatch], max_rows: int, max_bytes: int) -> Iterator[pa.Table]:
+    """The rows in tables that just reach either limit, or stay under twice that."""
+    group: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in recut(batches, max_rows, max_bytes):
+        group.append(batch)
+        rows, size = rows + batch.num_rows, size + own_size_of(batch)
+        if rows >= max_rows or size >= max_bytes:
+            yield pa.Table.from_batches(group)
+            group, rows, size = [], 0, 0
+    if group:
+        yield pa.Table.from_batches(group)
+
+
 def conform_in_pieces(batch: pa.RecordBatch, schema: pa.Schema) -> list[pa.RecordBatch]:
     """More than one piece only where the new types cannot hold so many rows together."""
     try:

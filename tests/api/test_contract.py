@@ -35,14 +35,15 @@ OTHER_NAMES = [
     "concat",
     "load",
     "load_splits",
+    "mix",
     "patch_datasets",
     "unpatch_datasets",
 ]
 MEMBERS = {
-    "Pool": "close config filter flat_map map preview reduce resume submit",
+    "Pool": "close config dedup filter flat_map map pack preview reduce resume submit",
     "Dataset": """
-        cast_column column_names failures features filter flat_map history iter map num_rows path remove_columns
-        rename_columns save schema select select_columns shard show shuffle to_arrow to_hf to_pandas to_parquet
+        cast_column column_names failures features filter flat_map for_rank history iter map num_rows path remove_columns
+        rename_columns save schema select select_columns shard show shuffle sort to_arrow to_hf to_pandas to_parquet
         train_test_split with_format with_transform
     """,
 }

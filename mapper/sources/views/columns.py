@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...errors import MissingColumnError, SchemaError, suggest
+from ...errors import MissingColumnError, OptionError, SchemaError, suggest
 from ...stored import stored
 from ...values.batches import conform_in_pieces
 from ...values.buffers import make_batch
@@ -32,6 +32,15 @@ def check_columns(names: Sequence[str], schema: pa.Schema, argument: str) -> Non
             raise MissingColumnError(
                 f"{argument} names {name!r}, but the dataset has no such column. {suggest(name, schema.names)}"
             )
+
+
+def named_columns(given: Any, schema: pa.Schema, call: str) -> list[str]:
+    """From one name, or a list of them."""
+    names = list(given) if isinstance(given, list | tuple) else [given]
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise OptionError(f"{call} takes a column's name, or a list of different ones, not {given!r:.60}.")
+    check_columns(names, schema, call)
+    return names
 
 
 class _ColumnView(View):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,12 +64,19 @@ def _picked(indices: range | Indices, positions: Indices) -> Indices:
 class Selection(View):
     """Rows of another source, by index. A range takes no memory."""
 
-    def __init__(self, inner: Source, indices: range | Indices) -> None:
+    _chosen_by: Sequence[dict[str, Any]] = ()
+    """The results from which the indices follow, for the rows' history."""
+
+    def __init__(
+        self, inner: Source, indices: range | Indices, chosen_by: Sequence[dict[str, Any]] = ()
+    ) -> None:
         if isinstance(inner, Selection):
-            indices = inner._pick(indices)
+            indices, chosen_by = inner._pick(indices), [*inner._chosen_by, *chosen_by]
             inner = inner.inner
         super().__init__(inner, inner.schema, len(indices))
         self._indices = indices
+        if chosen_by:  # Otherwise it pickles, and so hashes, as it always has.
+            self._chosen_by = chosen_by
 
     @property
     def indices(self) -> range | Indices:
@@ -118,10 +125,12 @@ class Selection(View):
         return Selection(self.inner.window(low, high), wanted - low)
 
     def describe(self) -> dict[str, Any]:
-        indices, inner = self._indices, self.inner.describe()
+        indices, origin = self._indices, dict[str, Any](of=self.inner.describe())
+        if self._chosen_by:
+            origin["chosen_by"] = list(self._chosen_by)
         if isinstance(indices, range):
-            return {"kind": "range", "range": [indices.start, indices.stop, indices.step], "of": inner}
-        return {"kind": "rows", "digest": xxhash.xxh3_128_hexdigest(self._index_bytes()), "of": inner}
+            return {"kind": "range", "range": [indices.start, indices.stop, indices.step], **origin}
+        return {"kind": "rows", "digest": xxhash.xxh3_128_hexdigest(self._index_bytes()), **origin}
 
     def _index_bytes(self) -> Any:
         return np.ascontiguousarray(self._indices, "<i8").view(np.uint8)
