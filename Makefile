@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # Or each of the hundreds of processes that the tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help bytecode demo test test-cluster test-slow test-vision test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-media bench-drop-in bench-coordinator
+.PHONY: help bytecode demo test test-cluster test-slow test-vision test-versions lint soak bench bench-reading bench-loading bench-sharing bench-files bench-reuse bench-calls bench-media bench-drop-in bench-corpus bench-coordinator
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -89,6 +89,9 @@ bench-media: $(PEERS)/.installed bytecode ## Opening and decoding images and aud
 bench-drop-in: $(PEERS)/.installed bytecode ## A `datasets` script under plain Python and under `mapper run`
 	benchmarks/offline $(PEERS)/bin/python -m benchmarks.drop_in $(ARGS)
 
+bench-corpus: $(VENV)/.installed-corpus-peers bytecode ## Dedup and packing beside Polars, DuckDB, datasketch and TRL
+	benchmarks/offline $(BIN)/python -m benchmarks.corpus $(ARGS)
+
 bench-coordinator: $(VENV)/.installed bytecode ## The cost of a shard, with 1,000 simulated workers
 	$(BIN)/python -m benchmarks.coordinator $(ARGS)
 
@@ -119,6 +122,11 @@ $(VENV)/.installed-cluster: $(VENV)/.installed-dev
 
 $(VENV)/.installed-slow: $(VENV)/.installed-cluster
 	$(UV_INSTALL) --editable '.[dev-slow]'
+	touch $@
+
+# Not among the other peers, since TRL needs torch.
+$(VENV)/.installed-corpus-peers: $(VENV)/.installed-dev
+	$(UV_INSTALL) '$(TORCH)' datasketch==2.0.0 trl==1.20.0
 	touch $@
 
 OLDEST_PYTHON ?= python3.10

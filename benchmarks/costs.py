@@ -1,10 +1,11 @@
-"""What the benchmarks of reuse share: the cost of a block of code, and a process to pay it in."""
+"""What the benchmarks of reuse and of corpora share: the cost of a block of code, and a process to pay it in."""
 
 import contextlib
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass
@@ -27,6 +28,11 @@ def cost_in(folder):
     cost.seconds = time.perf_counter() - started
     after = _sizes_by_inode(folder)
     cost.bytes_written = sum(max(0, size - before.get(inode, 0)) for inode, size in after.items())
+
+
+def anonymous_bytes(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon", "RssShmem")))
 
 
 def new_process():

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 import mapper
 
-from .costs import exit_with, in_new_process, new_process, print_header, print_row
+from .costs import anonymous_bytes, exit_with, in_new_process, new_process, print_header, print_row
 from .engines.common import WORKERS, write_batches
 
 GROWTH = 10
@@ -81,11 +81,6 @@ def map_edit(folder, rows, edit):
         ended = time.monotonic()
     check_shouted(result, edited_texts(rows, edit))
     return started, ended, result.history[-1].rows_run
-
-
-def anonymous_bytes(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon", "RssShmem")))
 
 
 def measure_edit(folder, rows, edit):

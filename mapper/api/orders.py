@@ -13,9 +13,10 @@ from mapper_workers.limits import MemoryGauge
 from ..compute.keys import only
 from ..config import Config
 from ..coordinator.interrupts import StopRequest
-from ..corpus.duplicates import dissimilar_rows, distinct_rows
+from ..corpus.duplicates import distinct_rows
 from ..corpus.gathering import Gathering
 from ..corpus.keys import HASH_SCHEMA, SIGNATURE_SCHEMA, hash_rows, minhash
+from ..corpus.near import dissimilar_rows
 from ..errors import OptionError, SchemaError
 from ..fs.mapping import map_file, release_pages
 from ..progress.meter import Meter
@@ -31,8 +32,8 @@ from .own_jobs import VERSION, OwnJobs
 
 FEW_ROWS = 1 << 14
 """Their order is found sooner than it is stored."""
-HASHED_ROWS, SKETCHED_ROWS = 1 << 16, 1 << 11
-"""In one call."""
+SKETCHED_ROWS = 1 << 11
+"""In one call, which takes well under a second."""
 SHARE_OF_FREE_MEMORY = 0.25
 _DIGEST_BYTES = 8
 
@@ -61,7 +62,7 @@ def deduplicated(source: Source, names: list[str], near: float | None, jobs: Own
     if near is None:
         # To look a row up is to hash it, except that a file is known without being read.
         has_files = any(has_media(field.type) for field in tagged_fields(compared.schema).values())
-        how = {"batch_size": HASHED_ROWS, "reuse": has_files and "rows"}
+        how: dict[str, Any] = {"reuse": has_files and "rows"}
         published = jobs.publish(hash_rows, compared, "any_rows", HASH_SCHEMA, options | how)
     else:
         from rensa import RMinHash

@@ -60,6 +60,7 @@ def to_parquet_folder(source: Source, folder: AnyPath, limit: int, compression: 
     source.check()
     style = Style(compression, mark=digest_of([VERSION, identity_of(source), limit, compression]))
     config, work = Config() if fs_of(folder).is_shared else Config(workers=0), Layout(folder / WORK_NAME)
+    own = work.root / style.mark
     with writing_to(folder), shared_pool(config)._own_jobs() as jobs:
         if folder.exists() and not folder.is_dir():
             raise OutputError(
@@ -73,13 +74,14 @@ def to_parquet_folder(source: Source, folder: AnyPath, limit: int, compression: 
                     Meter(LABEL, config.progress).say(f"already written, as {files} in {folder}")
                 else:
                     _clear(work, but=style.mark)
-                    (own := work.root / style.mark).mkdir(exist_ok=True)
+                    own.mkdir(parents=True, exist_ok=True)
                     pieces = in_a_form_that_fits(functools.partial(_written, source, own, limit, jobs), style)
                     _put_in_place(pieces, own, folder, earlier)
                 _clear(work)
         finally:
-            with contextlib.suppress(OSError):
-                work.root.rmdir()
+            for made in (own, work.root):
+                with contextlib.suppress(OSError):  # It holds a job that can go on, or is gone already.
+                    made.rmdir()
 
 
 def _clear(work: Layout, but: str = "") -> None:

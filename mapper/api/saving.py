@@ -26,7 +26,9 @@ def _unchanged(batch: pa.Table) -> None:
 def save(source: Source, format: Format, path: str | os.PathLike[str]) -> tuple[Source, Format, Path | str]:
     config = Config(workers=0, shard_size="auto")
     options = {"batched": True, "format": "arrow", "version": SAVE_VERSION, "output": path, "desc": "save"}
-    [request] = requests_for("map", _unchanged, lambda: {None: (source, format, NO_OPTIONS)}, options, config)
+    [request] = requests_for(
+        "map", _unchanged, lambda: {None: (source, format, NO_OPTIONS)}, options, config, feed="any_rows"
+    )
     try:
         root, manifest, _ = run(request, Runtime(config), StopRequest())
     except AnotherJob:

@@ -35,6 +35,8 @@ from .share import Settled, Unit
 from .strands import Numbers
 from .verdicts import doubt_about
 
+ANY_ROWS = 1 << 16
+
 
 class Returned(NamedTuple):
     """One call that returned."""
@@ -120,15 +122,17 @@ class BatchRunner:
     def _batches(self, source: Source, todo: Numbers) -> Iterator[tuple[pa.Table, Sequence[int]]]:
         """A batch leaves out the rows that are answered already."""
         start, grid = 0, self._plan.grid
-        for table in self._as_they_come(source) if self._plan.feed == "any_rows" else ():
-            yield table, numbers_in(todo, start, start := start + table.num_rows)
+        if self._plan.feed == "any_rows" and grid == 1:  # A `save` of the first release has a grid.
+            for table in self._as_they_come(source):
+                yield table, numbers_in(todo, start, start := start + table.num_rows)
         while start < source.rows:
             stop = bisect.bisect_left(todo, todo[start] - todo[start] % grid + grid)
             yield source.table(start, stop), numbers_in(todo, start, stop)
             start = stop
 
     def _as_they_come(self, source: Source) -> Iterator[pa.Table]:
-        for table in in_groups(source.batches(0, source.rows), int(self._plan.batch_size), PIECE_BYTES):
+        most_rows = ANY_ROWS if self._plan.batch_size == "auto" else self._plan.batch_size
+        for table in in_groups(source.batches(0, source.rows), most_rows, PIECE_BYTES):
             if not any(map(opens_files, (field.type for field in self._fields.values()))):
                 yield table
                 continue

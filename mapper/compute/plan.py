@@ -118,7 +118,7 @@ class Plan(Options):
     plain_columns: tuple[str, ...] = _option((), Role.VALUES)
     as_datasets: str = _option("", Role.VALUES)
     """A `Manner`, as JSON, if the calls are to be made as that library makes them."""
-    feed: Feed = _option("batches", Role.VALUES)
+    feed: Feed = _option("batches", Role.RUN)
     """How a batched function of our own is called, if not as a user's is.
 
     "any_rows": it answers each row on its own, so batches lie on no grid, and rows may move.

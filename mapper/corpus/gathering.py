@@ -16,7 +16,8 @@ from ..fs.errors import writing_to
 Records = NDArray[np.uint64]
 """A few numbers in each row."""
 
-USUAL_PART_BYTES = 64 << 20
+USUAL_PART_BYTES = 8 << 20
+"""Small ones are sorted within the CPU's cache, in memory that has been used before."""
 USUAL_PARTS = 256
 """Beyond this many, parts grow while there is memory: each is read in as many pieces as there are parts."""
 MAX_PARTS = 1 << 16
@@ -31,8 +32,8 @@ class Gathering:
     report: Callable[[int], None]
     """Is told how many more keys have been read, if any, and may raise to stop the work."""
 
-    def part_bytes(self, total_bytes: int) -> int:
-        return min(max(USUAL_PART_BYTES, total_bytes // USUAL_PARTS), self.memory_bytes // COPIES_OF_A_PART)
+    def part_bytes(self, total_bytes: int, usual: int = USUAL_PART_BYTES) -> int:
+        return min(max(usual, total_bytes // USUAL_PARTS), self.memory_bytes // COPIES_OF_A_PART)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[IO[bytes]]:

@@ -62,10 +62,16 @@ def pack(
     schema = packed_schema(window.schema)
     left = [Tokens(*carried[first_row])] if first_row else []
     for documents, _ in documents_in(window, first_row):
-        tokens = Tokens.joined([*left, documents.separated(separator)])
-        whole = len(tokens) - len(tokens) % length
-        left = [tokens.between(whole, len(tokens))]
-        yield tokens.between(0, whole).as_rows(np.arange(length, whole + 1, length), schema)
+        tokens = documents.separated(separator)
+        # Only the row that began earlier is joined, so that the others need not be copied.
+        start = min(-sum(map(len, left)) % length, len(tokens))
+        if len(begun := Tokens.joined([*left, tokens.between(0, start)])) % length:
+            left = [begun]
+            continue
+        stop = len(tokens) - (len(tokens) - start) % length
+        left = [tokens.between(stop, len(tokens))]
+        for whole in filter(None, (begun, tokens.between(start, stop))):
+            yield whole.as_rows(np.arange(length, len(whole) + 1, length), schema)
     if first_row + window.rows == rows and len(left[0]) and last != "drop":
         yield left[0].as_rows(np.array([len(left[0])]), schema, None if last == "keep" else last, length)
 
@@ -88,25 +94,25 @@ def pack_whole(
             yield documents.separated(separator)
 
     for lot in _in_lots(checked(), max(FITTED_TOKENS, FITTED_ROWS * length)):
-        homes = _best_fit(lot.lengths, length)
+        homes = _best_fit(np.concatenate([part.lengths for part in lot]), length)
         leaders = np.unique(homes, return_index=True)[1][homes]
         order = np.argsort(leaders, kind="stable")
-        fitted, ends_row = lot.in_order(order), np.diff(leaders[order], append=len(order)) > 0
+        fitted, ends_row = Tokens.picked(lot, order), np.diff(leaders[order], append=len(order)) > 0
         yield fitted.as_rows(np.cumsum(fitted.lengths)[ends_row], schema, padding, length)
 
 
-def _in_lots(parts: Iterable[Tokens], least: int) -> Iterator[Tokens]:
+def _in_lots(parts: Iterable[Tokens], least: int) -> Iterator[list[Tokens]]:
     """Each ends with the document that brings it to `least` tokens, however the documents came."""
     held: list[Tokens] = []
     for part in parts:
         while (wanted := least - sum(map(len, held))) <= len(part):
             ends = np.cumsum(part.lengths)
             end = int(ends[ends.searchsorted(wanted)])
-            yield Tokens.joined([*held, part.between(0, end)])
+            yield [*held, part.between(0, end)]
             held, part = [], part.between(end, len(part))
         held.append(part)
     if any(held):
-        yield Tokens.joined(held)
+        yield held
 
 
 def _best_fit(lengths: Lengths, room: int) -> Indices:

@@ -113,16 +113,17 @@ def _group_bytes(limit: float) -> int:
 def measured(source: Source, style: Style, limit: int) -> tuple[int, float]:
     """The bytes of a file with no rows, and about those of a row, from samples spread over them."""
 
+    group_bytes = min(_group_bytes(limit), SAMPLE_BYTES)
+
     def sample(start: int, stop: int) -> tuple[int, int]:
-        sink, group_bytes = pa.MockOutputStream(), min(_group_bytes(limit), SAMPLE_BYTES)
+        sink = pa.MockOutputStream()
         return _write(source.window(start, stop), sink, style, lambda _: None, 0, group_bytes), sink.size()
 
-    empty_bytes, edges = (
-        sample(0, 0)[1],
-        sorted({source.rows * part // SAMPLES for part in range(SAMPLES + 1)}),
+    count = min(SAMPLES, 1 + source.size // group_bytes, source.rows)
+    edges, empty_bytes = [source.rows * part // max(count, 1) for part in range(count + 1)], sample(0, 0)[1]
+    return empty_bytes, sum(
+        (size - empty_bytes) / rows / count for rows, size in map(sample, edges, edges[1:])
     )
-    samples = map(sample, edges, edges[1:])
-    return empty_bytes, sum((size - empty_bytes) / rows for rows, size in samples) / max(len(edges) - 1, 1)
 
 
 @stored

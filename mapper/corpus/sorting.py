@@ -27,6 +27,8 @@ from ..values.kinds import (
 from .gathering import USUAL_PARTS, Gathering
 
 ROW = "row"
+RUN_BYTES = 64 << 20
+"""More keys than this are sorted twice: in runs, and as those are merged."""
 
 
 def check_can_be_ordered(field: pa.Field) -> None:
@@ -40,7 +42,7 @@ def check_can_be_ordered(field: pa.Field) -> None:
 def sorted_rows(keys: Source, descending: Sequence[bool], gathering: Gathering) -> Iterator[Indices]:
     """The rows' numbers. Arrow's sort is stable, and puts NaN and then nulls last in either direction."""
     by = [(str(place), "descending" if flag else "ascending") for place, flag in enumerate(descending)]
-    part_bytes = gathering.part_bytes(keys.size + 8 * keys.rows)
+    part_bytes = gathering.part_bytes(keys.size + 8 * keys.rows, RUN_BYTES)
     runs: Iterator[pa.RecordBatch] = (
         _sorted(table, by) for table in in_groups(_sortable(keys, gathering), sys.maxsize, part_bytes)
     )

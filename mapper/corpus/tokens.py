@@ -64,6 +64,20 @@ class Tokens:
         columns = [np.concatenate(own) for own in zip(*(part.columns for part in parts), strict=True)]
         return cls(columns, np.concatenate([part.lengths for part in parts]))
 
+    @classmethod
+    def picked(cls, parts: Sequence[Tokens], documents: Indices) -> Tokens:
+        """These documents, counted through the parts."""
+        edges = [[0, *part.lengths.cumsum().tolist()] for part in parts]
+
+        def column(own: Sequence[NDArray[Any]]) -> NDArray[Any]:
+            views: list[memoryview] = []
+            for values, ends in zip(own, edges, strict=True):
+                views += map(values.data.__getitem__, map(slice, ends, ends[1:]))
+            return np.frombuffer(b"".join(map(views.__getitem__, documents.tolist())), own[0].dtype)
+
+        lengths = np.concatenate([part.lengths for part in parts])[documents]
+        return cls(list(map(column, zip(*(part.columns for part in parts), strict=True))), lengths)
+
     def between(self, start: int, stop: int) -> Tokens:
         """Without documents that have no token there."""
         lengths = np.diff(self.lengths.cumsum().clip(start, stop), prepend=start)
@@ -83,17 +97,12 @@ class Tokens:
         columns = [np.insert(column, ends, one) for column, one in zip(self.columns, separator, strict=True)]
         return Tokens(columns, self.lengths + 1)
 
-    def in_order(self, documents: Indices) -> Tokens:
-        ends = np.cumsum(self.lengths)
-        spans = list(map(slice, (ends - self.lengths)[documents].tolist(), ends[documents].tolist()))
-        columns = [np.concatenate(list(map(column.__getitem__, spans))) for column in self.columns]
-        return Tokens(columns, self.lengths[documents])
-
     def as_rows(
         self, row_ends: Indices, schema: pa.Schema, padding: Values | None = None, length: int = 0
     ) -> pa.RecordBatch:
         """With `padding`, rows are filled up to `length`, which their `seq_lengths` do not count."""
-        piece_ends = np.union1d(np.cumsum(self.lengths), row_ends)
+        piece_ends = np.sort(np.concatenate([self.lengths.cumsum(), row_ends]))
+        piece_ends = piece_ends[np.diff(piece_ends, prepend=0) > 0]
         pieces = from_numbers(np.diff(piece_ends, prepend=0).astype(np.int32))
         counts = np.diff(piece_ends.searchsorted(row_ends, side="right"), prepend=0)
         columns, sizes = self.columns, np.diff(row_ends, prepend=0)

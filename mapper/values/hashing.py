@@ -4,6 +4,7 @@ An array is taken apart into streams of bytes, which together determine its valu
 """
 
 import functools
+import io
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ Path = tuple[object, ...]
 
 _NULLS, _LENGTHS = "nulls", "lengths"
 _KEY_BYTES = 16
-_SHORT_ROW_BYTES = 512
+_SHORT_ROW_BYTES = 1024
 _OF_NOTHING = np.frombuffer(xxhash.xxh3_128_digest(b""), np.uint64)
 _NO_NULLS = np.empty(0, np.int64)
 
@@ -106,10 +107,15 @@ def _text_parts(array: pa.Array, valid: NDArray[np.bool_] | None) -> tuple[Bound
 
 def _hashed_apart(data: Any, bounds: Bounds) -> Keys:
     """Zero for a row with no bytes, so that a stream which is empty need not be looked at."""
-    ends = bounds.tolist()
-    # Bytes are quicker to slice than a view is, until the copying tells.
-    whole: Any = bytes(data) if len(data) < _SHORT_ROW_BYTES * len(ends) else memoryview(data)
-    digests = b"".join(map(xxhash.xxh3_128_digest, map(whole.__getitem__, map(slice, ends, ends[1:]))))
+    rows: Iterator[Any]
+    if len(data) < _SHORT_ROW_BYTES * len(
+        bounds
+    ):  # Reading is twice as quick as slicing, until the copying tells.
+        rows = map(io.BytesIO(data).read, np.diff(bounds).tolist())
+    else:
+        ends = bounds.tolist()
+        rows = map(memoryview(data).__getitem__, map(slice, ends, ends[1:]))
+    digests = b"".join(map(xxhash.xxh3_128_digest, rows))
     keys: Keys = np.frombuffer(digests, np.uint64).reshape(-1, 2) ^ _OF_NOTHING
     return keys
 

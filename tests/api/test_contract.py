@@ -42,9 +42,9 @@ OTHER_NAMES = [
 MEMBERS = {
     "Pool": "close config dedup filter flat_map map pack preview reduce resume submit",
     "Dataset": """
-        cast_column column_names failures features filter flat_map for_rank history iter map num_rows path remove_columns
-        rename_columns save schema select select_columns shard show shuffle sort to_arrow to_hf to_pandas to_parquet
-        train_test_split with_format with_transform
+        cast_column column_names failures features filter flat_map for_rank history iter map num_rows path
+        remove_columns rename_columns save schema select select_columns shard show shuffle sort to_arrow
+        to_hf to_pandas to_parquet train_test_split with_format with_transform
     """,
 }
 MAP_DEFAULTS = {
