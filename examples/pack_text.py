@@ -1,4 +1,4 @@
-"""Filter, tokenise and pack source files into blocks, then read them through a shuffled DataLoader.
+"""Tokenise source files and pack them into blocks, with no token lost, then read them through a DataLoader.
 
 Needs `transformers` and `torch`.
 """
@@ -7,13 +7,13 @@ import argparse
 import sysconfig
 from pathlib import Path
 
-import numpy as np
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer
 
 import mapper
 
 BLOCK_TOKENS = 512
+IGNORED_LABEL = -100
 
 
 def main():
@@ -21,19 +21,28 @@ def main():
     parser.add_argument("--files", type=int, help="use only this many")
     paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[: parser.parse_args().files]
     files = mapper.load({"text": [path.read_text(encoding="utf-8") for path in paths]})
-    tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
+    end = tokenizer.eos_token_id
 
-    def pack(batch):
-        tokens = np.concatenate(tokenizer(batch["text"], verbose=False)["input_ids"], dtype=np.int32)
-        return {"input_ids": tokens[: len(tokens) // BLOCK_TOKENS * BLOCK_TOKENS].reshape(-1, BLOCK_TOKENS)}
+    def encode(batch):
+        encoded = tokenizer(batch["text"], verbose=False)
+        return {**encoded, "labels": encoded["input_ids"]}
 
     with mapper.Pool() as pool:
-        long_files = pool.filter(lambda row: len(row["text"]) > 2000, files)
-        blocks = pool.map(pack, long_files, batched=True, batch_size=8, remove_columns="text")
+        documents = pool.map(encode, files, batched=True, batch_size=8, remove_columns="text")
+        blocks = pool.pack(
+            documents,
+            ["input_ids", "attention_mask", "labels"],
+            BLOCK_TOKENS,
+            separator={"input_ids": end, "attention_mask": 1, "labels": end},
+            last={"input_ids": end, "attention_mask": 0, "labels": IGNORED_LABEL},
+        )
 
-    loader = DataLoader(blocks.with_format("torch"), batch_size=8, shuffle=True, num_workers=2)
-    tokens = sum(batch["input_ids"].numel() for batch in loader)
-    print(f"{len(long_files)} of {len(files)} files, {len(blocks)} blocks, {tokens} tokens read")
+    # `seq_lengths` differs in length from row to row, so it needs a collate function of the model's.
+    tensors = blocks.remove_columns("seq_lengths").with_format("torch")
+    loader = DataLoader(tensors, batch_size=8, shuffle=True, num_workers=2)
+    tokens = sum(int(batch["attention_mask"].sum()) for batch in loader)
+    print(f"{len(files)} files, {len(blocks)} blocks, {tokens} tokens read")
 
 
 if __name__ == "__main__":  # For the DataLoader, which may run this file again in its workers.

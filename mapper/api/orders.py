@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import xxhash
@@ -17,7 +17,7 @@ from ..corpus.duplicates import distinct_rows
 from ..corpus.gathering import Gathering
 from ..corpus.keys import HASH_SCHEMA, SIGNATURE_SCHEMA, hash_rows, minhash
 from ..corpus.near import dissimilar_rows
-from ..errors import OptionError, SchemaError
+from ..errors import OptionError, OutputError, SchemaError
 from ..fs.mapping import map_file, release_pages
 from ..progress.meter import Meter
 from ..results.converted import ORDER_NAME, converted_path, make_once
@@ -26,7 +26,8 @@ from ..sources.source import Indices, Source
 from ..sources.tracing import identity_of
 from ..sources.views.columns import named_columns
 from ..sources.views.rows import Selection
-from ..values.kinds import NULL, STRING, has_media, kind_of
+from ..values.embedding import media_types
+from ..values.kinds import NULL, STRING, kind_of
 from ..values.metadata import tagged_fields
 from .own_jobs import VERSION, OwnJobs
 
@@ -38,7 +39,13 @@ SHARE_OF_FREE_MEMORY = 0.25
 _DIGEST_BYTES = 8
 
 
-def check_dedup(source: Source, columns: Any, near: Any) -> list[str]:
+class Dedup(NamedTuple):
+    source: Source
+    names: list[str]
+    near: float | None
+
+
+def checked_dedup(source: Source, columns: Any, near: Any) -> Dedup:
     if near is not None and not (
         isinstance(near, numbers.Real) and near is not True and 0 < float(near) <= 1
     ):
@@ -52,29 +59,38 @@ def check_dedup(source: Source, columns: Any, near: Any) -> list[str]:
                 f"near compares texts, and column {name!r} is of type {fields[name].type}. Map it to a text first, "
                 "or leave near out."
             )
-    return names
+    return Dedup(source, names, None if near is None else float(near))
 
 
-def deduplicated(source: Source, names: list[str], near: float | None, jobs: OwnJobs, label: str) -> Source:
+def deduplicated(dedup: Dedup, jobs: OwnJobs) -> Source:
+    source, names, near = dedup
     if not source.rows:
         return source
-    compared, options = only(source, sorted(names) if near is None else names), {"desc": label}
     if near is None:
+        compared = only(source, sorted(names))
         # To look a row up is to hash it, except that a file is known without being read.
-        has_files = any(has_media(field.type) for field in tagged_fields(compared.schema).values())
-        how: dict[str, Any] = {"reuse": has_files and "rows"}
-        published = jobs.publish(hash_rows, compared, "any_rows", HASH_SCHEMA, options | how)
+        reuse = bool(media_types(compared.schema)) and "rows"
+        published = jobs.publish("dedup", hash_rows, compared, "any_rows", HASH_SCHEMA, reuse=reuse)
     else:
         from rensa import RMinHash
 
-        how, version = {"batch_size": SKETCHED_ROWS, "reuse": "rows"}, str(RMinHash.ALGORITHM_VERSION)
-        published = jobs.publish(minhash, compared, "any_rows", SIGNATURE_SCHEMA, options | how, version)
+        texts, version = only(source, names), str(RMinHash.ALGORITHM_VERSION)
+        published = jobs.publish(
+            "dedup",
+            minhash,
+            texts,
+            "any_rows",
+            SIGNATURE_SCHEMA,
+            version,
+            batch_size=SKETCHED_ROWS,
+            reuse="rows",
+        )
     keys = jobs.opened(published)
 
     def find(gathering: Gathering) -> Iterator[Indices]:
         return distinct_rows(keys, gathering) if near is None else dissimilar_rows(keys, near, gathering)
 
-    kept = _order_of(keys, ["dedup", near], find, f"{label}, comparing", jobs.config, jobs.stop)
+    kept = _order_of(keys, ["dedup", near], find, jobs.label("dedup, comparing"), jobs.config, jobs.stop)
     return Selection(source, kept, chosen_by=[keys.describe()])
 
 
@@ -126,7 +142,7 @@ def _order_of(
         file.write(hasher.digest())
 
     path = converted_path(config.cache_dir, [VERSION, recipe, identity_of(keys)]).with_name(ORDER_NAME)
-    while True:
+    for _ in range(2):
         stored = map_file(str(make_once(path, write))).buffer
         data = memoryview(stored)[:-_DIGEST_BYTES]
         if xxhash.xxh3_64_digest(data) == bytes(memoryview(stored)[-_DIGEST_BYTES:]):
@@ -134,6 +150,7 @@ def _order_of(
             note_use(str(path))
             return np.frombuffer(data, "<i8")
         path.unlink(missing_ok=True)
+    raise OutputError(f"{path} is damaged as soon as it is written. Check the disk.")
 
 
 @contextlib.contextmanager

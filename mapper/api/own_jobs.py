@@ -1,6 +1,6 @@
 """Run a function of our own as a job, on the pool that a call holds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -22,30 +22,41 @@ VERSION = "1"
 class OwnJobs(NamedTuple):
     runtime: Runtime
     stop: StopRequest
+    split: str | None = None
 
     @property
     def config(self) -> Config:
         return self.runtime.config
 
+    def label(self, doing: str) -> str:
+        return f"{doing} ({self.split})" if self.split else doing
+
     def publish(
         self,
+        doing: str,
         fn: Callable[..., Any],
         source: Source,
         feed: Feed,
         schema: pa.Schema,
-        options: Mapping[str, Any],
-        version: str = "",
+        library_version: str = "",
+        **options: Any,
     ) -> run.Published:
-        """The result has `schema`, and nothing of the input. `version` is that of a library which decides it."""
+        """The result has `schema`, and nothing of the input. The options are those of `map`."""
         fixed = {"batched": True, "format": "arrow", "schema": schema, "remove_columns": source.schema.names}
         [request] = requests_for(
             "map",
             fn,
             lambda: {None: (source, "python", NO_OPTIONS)},
-            {**fixed, "with_indices": feed == "windows", "reuse": False, **options},
+            {
+                **fixed,
+                "with_indices": feed == "windows",
+                "reuse": False,
+                "desc": self.label(doing),
+                **options,
+            },
             self.config,
             feed=feed,
-            own_version=f"{VERSION} {version}".strip(),
+            own_version=f"{VERSION} {library_version}".strip(),
         )
         return run.run(request, self.runtime, self.stop)
 

@@ -91,27 +91,30 @@ def _fitted(argument: str, value: Any, field: pa.Field) -> Any:
     return dtype.type(value).item()
 
 
-def packed(packing: Packing, jobs: OwnJobs, label: str) -> Published:
+def packed(packing: Packing, jobs: OwnJobs) -> Published:
     documents, length, separator, last, split = packing
-    schema, arguments = packed_schema(documents.schema), {"length": length, "separator": separator}
+    schema = packed_schema(documents.schema)
+
+    def run(doing: str, fn: Any, schema: pa.Schema, window_rows: int, **more: Any) -> Published:
+        arguments = {"length": length, "separator": separator, **more}
+        return jobs.publish(
+            doing, fn, documents, "windows", schema, batch_size=window_rows, fn_kwargs=arguments
+        )
+
     if not split:
-        padding = None if last == "keep" else last
-        options = {
-            "batch_size": max(FITTED_DOCUMENTS, length),
-            "fn_kwargs": {**arguments, "padding": padding},
-        }
-        return jobs.publish(pack_whole, documents, "windows", schema, {**options, "desc": label})
+        return run(
+            "pack",
+            pack_whole,
+            schema,
+            max(FITTED_DOCUMENTS, length),
+            padding=None if last == "keep" else last,
+        )
     # A power of two, so that an input which has grown a little has the same windows, and keeps their counts.
     fitting = max(documents.rows * WINDOW_BYTES // max(documents.size, 1), documents.rows // MAX_WINDOWS)
-    size, carried = 1 << max(fitting - 1, 0).bit_length(), {}
-    if documents.rows > size:
-        options = {"batch_size": size, "fn_kwargs": arguments, "desc": f"{label}, counting"}
-        counts = jobs.publish(count_tokens, documents, "windows", counts_schema(documents.schema), options)
-        left = carried_over(jobs.opened(counts), length)
-        carried = {
-            row: ([column.copy() for column in one.columns], one.lengths)
-            for row, one in zip(range(size, documents.rows, size), left, strict=False)
-        }
-    more = {"last": last, "carried": carried, "rows": documents.rows}
-    options = {"batch_size": size, "fn_kwargs": {**arguments, **more}, "desc": label}
-    return jobs.publish(pack, documents, "windows", schema, options)
+    window_rows, carried = 1 << max(fitting - 1, 0).bit_length(), {}
+    if later_windows := range(window_rows, documents.rows, window_rows):
+        counts = jobs.opened(
+            run("pack, counting", count_tokens, counts_schema(documents.schema), window_rows)
+        )
+        carried = dict(zip(later_windows, carried_over(counts, length), strict=False))
+    return run("pack", pack, schema, window_rows, last=last, carried=carried, rows=documents.rows)

@@ -6,6 +6,7 @@ The job lies there too, so that it is lost together with its files, and resumes 
 import contextlib
 import dataclasses
 import functools
+import math
 import re
 from typing import Any
 
@@ -32,8 +33,7 @@ from ..results.layout import Layout
 from ..results.segments import digest_of
 from ..sources.source import Source
 from ..sources.tracing import identity_of
-from ..values.kinds import has_media
-from ..values.metadata import tagged_fields
+from ..values.embedding import media_types
 from ..warning import warn
 from .methods import shared_pool
 from .own_jobs import VERSION, OwnJobs
@@ -125,7 +125,7 @@ def _is_done(earlier: dict[AnyPath, str], mark: str, source: Source) -> bool:
     return (
         set(earlier.values()) == {mark}
         and sorted(path.name for path in earlier) == _names(len(earlier))
-        and not any(has_media(field.type) for field in tagged_fields(source.schema).values())
+        and not media_types(source.schema)
     )
 
 
@@ -138,15 +138,19 @@ def _written(source: Source, own: AnyPath, limit: int, jobs: OwnJobs, style: Sty
         )
     if not source.rows:
         return {"empty": write_file(source, own / "empty", style)[1]}
-    planned = -(-source.rows // max(int(room / row_bytes), 1))
-    options = {
-        "batch_size": -(-source.rows // planned),
-        "fn_kwargs": {"folder": str(own), "limit": limit, "style": dataclasses.astuple(style)},
-        "output": str(own / f"job-{len(style.plainer)}"),
-        "if_changed": "restart",
-        "desc": LABEL,
-    }
-    files = jobs.opened(jobs.publish(write_parquet, source, "windows", FILES_SCHEMA, options))
+    planned = min(max(math.ceil(source.rows * row_bytes / room), 1), source.rows)
+    published = jobs.publish(
+        LABEL,
+        write_parquet,
+        source,
+        "windows",
+        FILES_SCHEMA,
+        batch_size=-(-source.rows // planned),
+        fn_kwargs={"folder": str(own), "limit": limit, "style": dataclasses.astuple(style)},
+        output=str(own / f"job-{len(style.plainer)}"),  # A rerun comes by the earlier tries again.
+        if_changed="restart",
+    )
+    files = jobs.opened(published)
     names, sizes = files.table(0, files.rows).to_pydict().values()
     if large := sum(size > limit for size in sizes):
         warn(

@@ -33,7 +33,7 @@ from ..warning import warn
 from .dataset import Dataset
 from .folding import fold
 from .loading import inputs_of, open_result
-from .orders import check_dedup, deduplicated
+from .orders import checked_dedup, deduplicated
 from .own_jobs import OwnJobs
 from .packing import checked_packing, packed
 from .previewing import preview_of
@@ -42,6 +42,7 @@ from .splits import Splits
 CLOSE_WAIT_SECONDS = 5.0
 
 Partial = TypeVar("Partial")
+Checked = TypeVar("Checked")
 
 
 P = ParamSpec("P")
@@ -65,14 +66,6 @@ def _takes(options: Callable[P, Options]) -> Callable[[Any], _JobMethod[P]]:
         return method
 
     return spell_out
-
-
-def _label(call: str, split: str | None) -> str:
-    return f"{call} ({split})" if split else call
-
-
-def _by_split(results: Mapping[Any, Dataset]) -> Any:
-    return results[None] if None in results else Splits(results)
 
 
 class Pool:
@@ -202,22 +195,11 @@ class Pool:
         With `near`, such as 0.8, a row goes if its text has that Jaccard similarity to an earlier row that stays,
         over word 5-grams, as MinHash estimates it. Each split of a dict is taken on its own.
         """
-        with self._own_jobs() as jobs:
-            inputs = inputs_of(dataset, self.config)
-            names = {split: check_dedup(source, columns, near) for split, (source, *_) in inputs.items()}
-            return _by_split(
-                {
-                    split: Dataset(
-                        deduplicated(
-                            source, names[split], near and float(near), jobs, _label("dedup", split)
-                        ),
-                        format,
-                        options=options,
-                        cache_dir=self.config.cache_dir,
-                    )
-                    for split, (source, format, options) in inputs.items()
-                }
-            )
+        return self._for_each_split(
+            dataset,
+            lambda source: checked_dedup(source, columns, near),
+            lambda *call: Dataset(deduplicated(*call), cache_dir=self.config.cache_dir),
+        )
 
     def pack(
         self,
@@ -238,20 +220,11 @@ class Pool:
             last: For a short last row: "keep", "drop", or what to pad it with, given as `separator` is.
             split: With False, documents stay whole, each in the row that it fits best, and any row may be short.
         """
-        with self._own_jobs() as jobs:
-            inputs = inputs_of(dataset, self.config)
-            packings = {
-                name: checked_packing(source, column, length, separator, last, split)
-                for name, (source, *_) in inputs.items()
-            }
-            return _by_split(
-                {
-                    name: self._opened(
-                        packed(packings[name], jobs, _label("pack", name))._replace(format=format)
-                    )._shown_with(options)
-                    for name, (_, format, options) in inputs.items()
-                }
-            )
+        return self._for_each_split(
+            dataset,
+            lambda source: checked_packing(source, column, length, separator, last, split),
+            lambda *call: self._opened(packed(*call)),
+        )
 
     def resume(self, path: str | os.PathLike[str]) -> Dataset:
         """Finish the job stored at `path`. This runs the stored function: use it only on folders you trust."""
@@ -269,6 +242,17 @@ class Pool:
     def _own_jobs(self) -> Iterator[OwnJobs]:
         with self._job() as stop:
             yield OwnJobs(self._runtime, stop)
+
+    def _for_each_split(
+        self, dataset: Any, check: Callable[[Source], Checked], make: Callable[[Checked, OwnJobs], Dataset]
+    ) -> Any:
+        """All are checked before any is begun."""
+        with self._own_jobs() as jobs:
+            inputs, results = inputs_of(dataset, self.config), dict[Any, Dataset]()
+            for split, checked in [(split, check(source)) for split, (source, *_) in inputs.items()]:
+                made, (_, format, options) = make(checked, jobs._replace(split=split)), inputs[split]
+                results[split] = made._shown_as(format, path=made._path, options=options)
+        return results[None] if None in results else Splits(results)
 
     def _publish(self, request: Request) -> run.Published:
         with self._job() as stop:

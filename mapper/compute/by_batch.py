@@ -18,9 +18,8 @@ from ..errors import SchemaError
 from ..sources.source import PIECE_BYTES, Source
 from ..values.batches import in_groups, size_of
 from ..values.columns import ArrowColumn, OutputColumn, PythonColumn
-from ..values.embedding import in_pieces, outside_bytes
+from ..values.embedding import in_pieces, media_types, outside_bytes
 from ..values.facts import INPUT, Facts
-from ..values.kinds import opens_files
 from ..values.place import Unstorable
 from ..values.tables import RETURNED_NONE, RETURNED_VALUE, Rows, TableBuilder, UnstorableRow
 from .batch_formats import Batch, batch_class
@@ -133,7 +132,7 @@ class BatchRunner:
     def _as_they_come(self, source: Source) -> Iterator[pa.Table]:
         most_rows = ANY_ROWS if self._plan.batch_size == "auto" else self._plan.batch_size
         for table in in_groups(source.batches(0, source.rows), most_rows, PIECE_BYTES):
-            if not any(map(opens_files, (field.type for field in self._fields.values()))):
+            if not media_types(source.schema):
                 yield table
                 continue
             for batch in table.to_batches():  # A few bytes of references become their files.

@@ -2,15 +2,20 @@
 
 import bisect
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..sources.source import Indices, Source
 from ..stored import stored
 from ..values.buffers import Lengths, from_numbers
 from .tokens import Tokens, Values, documents_in, packed_schema
+
+Carried = tuple[list[NDArray[Any]], Lengths]
+"""The fields of some `Tokens`, since a stored function may name no class of ours."""
 
 FITTED_TOKENS, FITTED_ROWS = 1 << 20, 128
 """Documents are fitted together until they come to both. One row of each such lot may stay nearly empty."""
@@ -37,7 +42,7 @@ def count_tokens(
     yield pa.RecordBatch.from_arrays(columns, schema=counts_schema(window.schema))
 
 
-def carried_over(counts: Source, length: int) -> Iterator[Tokens]:
+def carried_over(counts: Source, length: int) -> Iterator[Carried]:
     """For each window, the tokens that are left over at its end, and so begin the next one's first row."""
     total, left = 0, list[Tokens]()
     for batch in counts.batches(0, counts.rows):
@@ -45,7 +50,7 @@ def carried_over(counts: Source, length: int) -> Iterator[Tokens]:
             tail = Tokens.of_rows(pa.RecordBatch.from_struct_array(batch["tail"][place : place + 1]))
             rest = Tokens.joined([*left, tail]).last((total := total + count) % length)
             left = [rest]
-            yield rest
+            yield [column.copy() for column in rest.columns], rest.lengths
 
 
 @stored
@@ -55,7 +60,7 @@ def pack(
     length: int,
     separator: Values | None,
     last: Values | str,
-    carried: Mapping[int, tuple[list[np.ndarray], Lengths]],
+    carried: Mapping[int, Carried],
     rows: int,
 ) -> Iterator[pa.RecordBatch]:
     """The rows that end in this window. `carried` is by windows' first rows, and `rows` are those of the input."""

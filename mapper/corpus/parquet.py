@@ -31,7 +31,7 @@ GROUPS_A_FILE = 8
 """At least, so that a file can end near its limit."""
 FULL = 0.98
 """Of a limit: what is left is for the footer, and for a guess that was a little out."""
-SAMPLES, SAMPLE_BYTES = 8, 1 << 20
+SAMPLES, SAMPLE_BYTES = 8, 4 << 20
 MARK_KEY = b"mapper.export"
 FILES_SCHEMA = pa.schema([("name", pa.string()), ("size", pa.int64())])
 
@@ -81,7 +81,11 @@ def _write(source: Source, file: IO[bytes], style: Style, warn: Warn, limit: flo
     )
     rows = raw_bytes = 0
     with pq.ParquetWriter(file, schema, compression=style.compression) as writer:
-        for group in in_groups(batches, sys.maxsize, group_bytes) if source.rows else [schema.empty_table()]:
+        for group in (
+            in_groups(batches, sys.maxsize, group_bytes)
+            if source.rows
+            else [pa.Table.from_batches([], schema)]
+        ):
             size = group.nbytes + 1 if limit < math.inf else 1
             if rows and file.tell() * (1 + size / raw_bytes) > limit:
                 break

@@ -106,7 +106,8 @@ def take_over(folder: Folder, stored: StoredJob, request: Request, cache_dir: Pa
         inherited = _salvage(folder, stored.job, request, relatives_of(request, cache_dir, layout), cache_dir)
         namesakes = (one for one in namesakes_of(request.job, cache_dir) if not is_trial(one))
         earlier = earlier or next(iter(held_in(next(namesakes, None))), None)
-    reason = _differences(earlier, request) if earlier and plan.cache else ""
+    # The arguments of a function of our own would tell the user nothing.
+    reason = _differences(earlier, request) if earlier and plan.cache and not plan.own_version else ""
     former = [*filter(None, [pending]), *former_in(layout)] if plan.cache and plan.reuse else []
     folder.remember(
         [

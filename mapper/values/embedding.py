@@ -22,7 +22,7 @@ GUESSED_BYTES = PIECE_BYTES // 16
 Warn = Callable[[str], None]
 
 
-def _media_types(schema: pa.Schema) -> dict[str, pa.DataType]:
+def media_types(schema: pa.Schema) -> dict[str, pa.DataType]:
     return {name: field.type for name, field in tagged_fields(schema).items() if has_media(field.type)}
 
 
@@ -45,7 +45,7 @@ def _outside(array: pa.Array, type_: pa.DataType, at_path: int) -> NDArray[np.in
 
 
 def outside_bytes(batch: pa.RecordBatch) -> NDArray[np.int64]:
-    return _outside_rows(batch, _media_types(batch.schema), 0)
+    return _outside_rows(batch, media_types(batch.schema), 0)
 
 
 def _outside_rows(batch: pa.RecordBatch, types: dict[str, pa.DataType], at_path: int) -> NDArray[np.int64]:
@@ -64,7 +64,7 @@ def in_pieces(batch: pa.RecordBatch, sizes: NDArray[np.int64]) -> Iterator[pa.Re
 
 def embedded(batch: pa.RecordBatch, warn: Warn | None) -> Iterator[pa.RecordBatch]:
     """`warn` hears of plain paths that cannot be read. Without it they stay paths, and only references are read."""
-    types = _media_types(batch.schema)
+    types = media_types(batch.schema)
     if not (sizes := _outside_rows(batch, types, GUESSED_BYTES if warn else 0)).any():
         yield batch
         return
@@ -112,7 +112,7 @@ def exported(
     batches: Iterator[pa.RecordBatch], schema: pa.Schema, warn: Warn | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Batches of `schema` as those of `exported_schema`, with no reference left."""
-    if not _media_types(schema):
+    if not media_types(schema):
         yield from batches
         return
     target = exported_schema(schema)

@@ -75,12 +75,28 @@ def test_point_cloud_statistics(scripts):
 @pytest.mark.torch
 @pytest.mark.slow
 def test_pack_text(scripts):
-    kept, files, blocks, tokens = map(
-        int, re.findall(r"\d+", scripts.python(EXAMPLES / "pack_text.py", "--files", 12).stdout)
+    from tokenizers import Tokenizer
+
+    printed = scripts.python(EXAMPLES / "pack_text.py", "--files", 12).stdout
+    encode, paths = (
+        Tokenizer.from_pretrained("openai-community/gpt2").encode,
+        Path(sysconfig.get_path("stdlib")).glob("*.py"),
     )
-    sizes = [len(path.read_text()) for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:12]]
-    assert (kept, files, tokens) == (sum(size > 2000 for size in sizes), 12, 512 * blocks)
-    assert blocks > 20
+    tokens = sum(len(encode(path.read_text()).ids) + 1 for path in sorted(paths)[:12])
+    assert printed == f"12 files, {-(-tokens // 512)} blocks, {tokens} tokens read\n"
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+def test_build_corpus(scripts, tmp_path):
+    printed = scripts.python(EXAMPLES / "build_corpus.py", "work", "--files", 30).stdout
+    assert re.findall(r"code: (\d+) of 36 files", printed) == ["30", "30"]
+    assert re.findall(r"rows (\d+) to (\d+)", printed) == [("0", "12"), ("12", "24"), ("0", "12")]
+    run = dict(re.findall(r"(\w+): (\d+) rows run", printed))
+    assert (run.pop("pack") != "1", run) == (True, {"clean": "1", "minhash": "1", "tokenise": "1"})
+    corpus = mapper.load(tmp_path / "work/corpus")
+    assert {(row["input_ids"].shape, row["input_ids"].dtype.name) for row in corpus} == {((256,), "uint16")}
+    assert len(list((tmp_path / "work/corpus").iterdir())) > 1
 
 
 @pytest.mark.torch

@@ -150,7 +150,7 @@ def _serve(channel: Channel, cell: memoryview) -> None:
                 warn(
                     f"the function changes {name!r}, which it captured. Workers do not share it: each starts from "
                     "its own copy, and the caller's stays as it was. That is harmless for a cache, but wrong for "
-                    "counting or dropping duplicates. Return what you need as a column, or use reduce."
+                    "counting or dropping duplicates. Return what you need as a column, or use reduce or dedup."
                 )
             imported = tuple(name for name in spec.preload_once_used if name in sys.modules)
             reply = Done(result, context.warmup_seconds, context.is_spent or memory.has_grown(), imported)
