@@ -113,28 +113,31 @@ def checked(one, name, folder, misses):
 
 def compare(one, size, folder, rounds, misses):
     """Prints a row for each engine, and returns our peak memory."""
+    ours = run_once(one.engines["Ours"], folder, one.arguments, samples=True)
     runs, remarks = {name: [] for name in one.engines}, {}
-    for number in range(1 + rounds):
+    for _ in range(rounds):
         for name, engine in one.engines.items():
             if None not in runs[name]:
-                runs[name].append(run := run_once(engine, folder, one.arguments, samples=not number))
+                runs[name].append(run := run_once(engine, folder, one.arguments, samples=False))
                 remarks[name] = checked(one, name, folder, misses) if run else "out of memory"
     seconds = {
-        name: statistics.median(run.seconds for run in own[1:])
-        for name, own in runs.items()
-        if None not in own
+        name: statistics.median(run.seconds for run in own) for name, own in runs.items() if None not in own
     }
-    for name, (sampled, *_) in runs.items():
-        figures = [""] * 4
+    caller = {name: max(run.caller_bytes for run in runs[name]) for name in seconds}
+    for name in runs:
+        figures = [""] * 3
         if name in seconds:
-            megabytes = (f"{size / 1e6:,.0f}" for size in (sampled.caller_bytes, sampled.tree_bytes))
-            figures = [f"{seconds[name]:.2f}", f"{seconds[name] / seconds['Ours']:.2f}", *megabytes]
-        print_row(one.title, f"{size:,}", name, *figures, remarks[name])
+            figures = [
+                f"{seconds[name]:.2f}",
+                f"{seconds[name] / seconds['Ours']:.2f}",
+                f"{caller[name] / 1e6:,.0f}",
+            ]
+        whole = f"{ours.tree_bytes / 1e6:,.0f}" * (name == "Ours")
+        print_row(one.title, f"{size:,}", name, *figures, whole, remarks[name])
     peers = [value for name, value in seconds.items() if name not in ("Ours", "A copy")]
     if peers and min(peers) / seconds["Ours"] < one.least_speed:
         misses.append(f"{one.title}, {size:,}: {one.least_speed:.2g} times the faster peer's speed")
-    ours = runs["Ours"][0]
-    if one.write is work.write_texts and ours.caller_bytes >= MAX_BYTES_A_ROW * size:
+    if one.write is work.write_texts and caller["Ours"] >= MAX_BYTES_A_ROW * size:
         misses.append(f"{one.title}, {size:,}: under {MAX_BYTES_A_ROW} bytes a row in the caller")
     return ours.tree_bytes
 

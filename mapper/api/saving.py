@@ -12,6 +12,7 @@ from ..coordinator.run import run
 from ..coordinator.runtime import Runtime
 from ..errors import OutputError
 from ..fs.paths import for_user
+from ..plan.fingerprint import DEFAULT_BATCH_ROWS
 from ..plan.request import requests_for
 from ..plan.takeover import AnotherJob
 from ..sources.results import result_source
@@ -26,8 +27,10 @@ def _unchanged(batch: pa.Table) -> None:
 def save(source: Source, format: Format, path: str | os.PathLike[str]) -> tuple[Source, Format, Path | str]:
     config = Config(workers=0, shard_size="auto")
     options = {"batched": True, "format": "arrow", "version": SAVE_VERSION, "output": path, "desc": "save"}
+    # Off the grid, batches are as large as is quick. On it, a few rows stay in one shard.
+    feed = "any_rows" if source.rows > DEFAULT_BATCH_ROWS else "batches"
     [request] = requests_for(
-        "map", _unchanged, lambda: {None: (source, format, NO_OPTIONS)}, options, config, feed="any_rows"
+        "map", _unchanged, lambda: {None: (source, format, NO_OPTIONS)}, options, config, feed=feed
     )
     try:
         root, manifest, _ = run(request, Runtime(config), StopRequest())

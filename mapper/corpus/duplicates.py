@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from ..sources.source import Indices, Source, as_array
 from ..sources.views.rows import Selection
 from ..values.batches import cut
-from .gathering import Gathering, Records
+from ..values.buffers import Mask
+from .gathering import Entries, Gathering
 from .keys import keys_in
-
-Mask = NDArray[np.bool_]
 
 BLOCK_ROWS, BLOCK_BYTES = 1 << 20, 1 << 20
 
@@ -29,7 +28,7 @@ def distinct_rows(hashes: Source, gathering: Gathering) -> Iterator[Indices]:
 
 def read_keys(
     keys: Source, rows: range | Indices, dtype: type[np.generic], gathering: Gathering
-) -> Iterator[tuple[NDArray[np.generic], Records]]:
+) -> Iterator[tuple[NDArray[np.generic], Entries]]:
     """Some keys at a time, with their rows' numbers."""
     done = 0
     for batch in Selection(keys, rows).batches(0, len(rows)):
@@ -44,18 +43,18 @@ def rows_where(mask: Mask) -> Iterator[Indices]:
     )
 
 
-def twins(blocks: Iterable[Records], size: int, gathering: Gathering) -> Iterator[Records]:
-    """Of records that are a random key and then a row: each row that repeats a key, and the first that had it."""
+def twins(blocks: Iterable[Entries], size: int, gathering: Gathering) -> Iterator[Entries]:
+    """Of entries that are a random key and then a row: each row that repeats a key, and the first that had it."""
     for part in gathering.in_parts(blocks, size):
-        records = next(part, None)
-        while records is not None:
-            later, first = _repeats(records[:, :-1])
-            yield np.column_stack([records[later, -1], records[first, -1]])
+        entries = next(part, None)
+        while entries is not None:
+            later, first = _repeats(entries[:, :-1])
+            yield np.column_stack([entries[later, -1], entries[first, -1]])
             more = next(part, None)
-            records = None if more is None else np.concatenate([np.delete(records, later, axis=0), more])
+            entries = None if more is None else np.concatenate([np.delete(entries, later, axis=0), more])
 
 
-def _repeats(keys: Records) -> tuple[Indices, Indices]:
+def _repeats(keys: Entries) -> tuple[Indices, Indices]:
     """The places of the keys that came before, and where each came first.
 
     Sorting numbers is several times faster than finding their order, so a key's place replaces its lowest bits.

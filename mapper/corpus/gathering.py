@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..fs.errors import writing_to
 
-Records = NDArray[np.uint64]
+Entries = NDArray[np.uint64]
 """A few numbers in each row."""
 
 USUAL_PART_BYTES = 8 << 20
@@ -21,7 +21,7 @@ USUAL_PART_BYTES = 8 << 20
 USUAL_PARTS = 256
 """Beyond this many, parts grow while there is memory: each is read in as many pieces as there are parts."""
 MAX_PARTS = 1 << 16
-COPIES_OF_A_PART = 4
+COPIES_OF_A_PART = 8
 """What working on one takes."""
 
 
@@ -43,8 +43,8 @@ class Gathering:
             with tempfile.TemporaryFile(dir=self.folder) as file:
                 yield file
 
-    def in_parts(self, blocks: Iterable[Records], most_bytes: int) -> Iterator[Iterator[Records]]:
-        """Records with the same first number are in one part, in their order.
+    def in_parts(self, blocks: Iterable[Entries], most_bytes: int) -> Iterator[Iterator[Entries]]:
+        """Entries with the same first number are in one part, in their order.
 
         A part comes in one piece, unless very many have the same number.
         """
@@ -67,11 +67,11 @@ class Gathering:
                 yield _joined((_read(file, own[part], own[part + 1], width) for own in edges), part_bytes)
 
 
-def _joined(blocks: Iterable[Records], least_bytes: int) -> Iterator[Records]:
-    held: list[Records] = []
+def _joined(blocks: Iterable[Entries], least_bytes: int) -> Iterator[Entries]:
+    held: list[Entries] = []
     size = 0
 
-    def taken() -> Records:
+    def taken() -> Entries:
         joined = np.concatenate(held)
         held.clear()
         return joined
@@ -85,15 +85,15 @@ def _joined(blocks: Iterable[Records], least_bytes: int) -> Iterator[Records]:
             yield taken()
 
 
-def _write_by_part(records: Records, count: int, file: IO[bytes]) -> NDArray[Any]:
+def _write_by_part(entries: Entries, count: int, file: IO[bytes]) -> NDArray[Any]:
     """Returns where in the file each part begins, and where the last ends."""
-    parts = (records[:, 0] % np.uint64(count)).astype(np.uint16)  # So narrow, they are sorted by counting.
-    sizes = np.bincount(parts, minlength=count) * records[0].nbytes
+    parts = (entries[:, 0] % np.uint64(count)).astype(np.uint16)  # So narrow, they are sorted by counting.
+    sizes = np.bincount(parts, minlength=count) * entries[0].nbytes
     edges = np.cumsum(np.concatenate([[file.tell()], sizes]))
-    file.write(records.take(np.argsort(parts, kind="stable"), axis=0).data)
+    file.write(entries.take(np.argsort(parts, kind="stable"), axis=0).data)
     return edges
 
 
-def _read(file: IO[bytes], start: int, stop: int, width: int) -> Records:
+def _read(file: IO[bytes], start: int, stop: int, width: int) -> Entries:
     file.seek(start)
     return np.frombuffer(file.read(stop - start), np.uint64).reshape(-1, width)

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..sources.source import Indices, Source
-from .duplicates import Mask, read_keys, rows_where, twins
-from .gathering import Gathering, Records
+from ..values.buffers import Mask
+from .duplicates import read_keys, rows_where, twins
+from .gathering import Entries, Gathering
 from .keys import SLOTS, keys_in
 
 MIN_CHANCE_TO_MEET = 0.9
@@ -49,13 +50,13 @@ class _Sieve:
         """A row that is the first in all its bands stays, and those that resemble it go. Returns the others."""
         is_later = np.zeros(len(rows), bool)
 
-        def pairs() -> Iterator[Records]:
+        def pairs() -> Iterator[Entries]:
             for cells in self._shared_cells(rows):
                 is_later[(places := cells // np.uint64(self._bands))[:, 0]] = True
                 yield places
 
         # So that a pair is compared once, however many bands it shares. No part comes before all pairs are in.
-        for part in self._gathering.in_parts(pairs(), self._record_bytes(rows)):
+        for part in self._gathering.in_parts(pairs(), self._entry_bytes(rows)):
             for found in part:
                 found = found[~is_later[found[:, 1]]]
                 ordered = found[np.lexsort((found[:, 1], found[:, 0]))].view(np.int64)
@@ -85,23 +86,23 @@ class _Sieve:
                 data = signature.tobytes()
                 latest |= {key: (data, *latest.get(key, ()))[:RIVALS_A_BAND] for key in own}
 
-    def _shared_cells(self, rows: Indices) -> Iterator[Records]:
+    def _shared_cells(self, rows: Indices) -> Iterator[Entries]:
         """Each cell whose band has come before, and the first that had it. Cells count the bands of these rows."""
 
-        def records() -> Iterator[Records]:
+        def entries() -> Iterator[Entries]:
             done = 0
             for some, _ in read_keys(self._signatures, rows, np.uint32, self._gathering):
                 keys = self._band_keys(some).reshape(-1)
                 yield np.column_stack([keys, np.arange(done, done := done + len(keys), dtype=np.uint64)])
 
-        return twins(records(), self._record_bytes(rows), self._gathering)
+        return twins(entries(), self._entry_bytes(rows), self._gathering)
 
-    def _record_bytes(self, rows: Indices) -> int:
+    def _entry_bytes(self, rows: Indices) -> int:
         return 2 * 8 * self._bands * len(rows)
 
-    def _band_keys(self, signatures: NDArray[np.generic]) -> Records:
+    def _band_keys(self, signatures: NDArray[np.generic]) -> Entries:
         by_band = signatures[:, : self._weights.size].reshape(-1, *self._weights.shape).astype(np.uint64)
-        keys: Records = np.einsum("rbs,bs->rb", by_band, self._weights)
+        keys: Entries = np.einsum("rbs,bs->rb", by_band, self._weights)
         return keys
 
     def _take(self, rows: Indices) -> NDArray[np.uint32]:

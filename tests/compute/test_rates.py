@@ -158,7 +158,7 @@ CLIENTS = [
     slow("ByHttpx", {"threads": 4}),
     slow("ByAsyncHttpx", {}),
     ("by_aiohttp", {}),
-    ("ByOpenai", {}),
+    slow("ByOpenai", {}),
 ]
 
 

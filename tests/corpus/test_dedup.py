@@ -228,3 +228,9 @@ def test_near_hashes_only_new_rows_of_a_result_and_none_for_another_threshold(in
     kept = inline.dedup(more, "text", near=0.8)
     assert (len(kept), steps(kept)[-1]) == (401, ("minhash", 2, 400))
     assert inline.dedup(more, "text", near=0.5).history == kept.history
+
+
+def test_the_rows_that_stay_can_be_saved(inline, tmp_path):
+    kept = inline.dedup({"a": np.arange(150_000) // 2}, "a").save(tmp_path / "out")
+    assert np.array_equal(kept.to_arrow()["a"], np.arange(75_000))
+    assert [step.function for step in kept.history] == ["hash_rows"]

@@ -183,7 +183,8 @@ def test_files_go_to_a_bucket(s3, bucket):
     for rows in (100, 50):
         (data := mapper.load(noise([500] * rows))).to_parquet(f"s3://{bucket}/out", "20kB")
     assert list(mapper.load(f"s3://{bucket}/out")) == list(data)
-    assert sorted(s3.objects(bucket)) == [f"out/train-0000{number}-of-00002.parquet" for number in range(2)]
+    keys = set(s3.objects(bucket)) - {"out/"}  # Arrow marks a folder in which it has deleted.
+    assert sorted(keys) == [f"out/train-0000{number}-of-00002.parquet" for number in range(2)]
 
 
 def test_an_output_named_as_parquet_is_still_a_result_and_says_so(inline, tmp_path):

@@ -61,8 +61,8 @@ def check(seed, folder, has_torch, capsys):
 @pytest.mark.parametrize(
     ("group", "has_torch"),
     [
-        *((group, False) for group in range(2)),
-        *(slow(group, False) for group in range(2, 40)),
+        (1, False),
+        *(slow(group, False) for group in (0, *range(2, 40))),
         *(pytest.param(group, True, marks=[pytest.mark.slow, pytest.mark.torch]) for group in range(40, 60)),
     ],
 )
