@@ -1,6 +1,6 @@
 """`to_parquet` in files of a size: a job writes them in a hidden folder, and they then get the Hub's names.
 
-The job lies there too, so that it is lost together with its files, and resumes from any machine.
+The job lies there too, so that it is lost together with its files.
 """
 
 import contextlib
