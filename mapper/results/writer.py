@@ -150,26 +150,33 @@ class ShardWriter:
                 self._layout.uncommitted(name).unlink()
 
 
-class _ShardFile:
-    """Also the sink that Arrow writes to."""
+class _Sink:
+    """What Arrow writes to. It must not lead back to its writer: no collector sees a cycle through C++."""
 
     closed = False
 
+    def __init__(self, file: Any) -> None:
+        self.file, self.size, self.checksum = file, 0, Checksum()
+
+    def write(self, data: Any) -> None:
+        self.checksum.update(data)
+        self.size += self.file.write(data)
+
+
+class _ShardFile:
     def __init__(self, layout: Layout, name: str, schema: pa.Schema, durable: bool) -> None:
         self.name = name
-        self.size = 0
         self._schema = schema
         self._rows = 0
         self._model: pa.RecordBatch | None = None
-        self._checksum = Checksum()
         self._fs = layout.fs
         self._written_back = 0 if durable else sys.maxsize
-        self._file = layout.fs.create(layout.uncommitted(name))
-        self._writer = pa.ipc.new_file(pa.PythonFile(self, "w"), schema, options=_FORMAT)
+        self._sink = _Sink(layout.fs.create(layout.uncommitted(name)))
+        self._writer = pa.ipc.new_file(pa.PythonFile(self._sink, "w"), schema, options=_FORMAT)
 
-    def write(self, data: Any) -> None:
-        self._checksum.update(data)
-        self.size += self._file.write(data)
+    @property
+    def size(self) -> int:
+        return self._sink.size
 
     def try_to_write(self, batch: pa.RecordBatch) -> bool:
         if not batch.schema.equals(self._schema, check_metadata=True):
@@ -181,15 +188,15 @@ class _ShardFile:
         self._writer.write_batch(batch)
         self._rows += batch.num_rows
         if self.size - self._written_back >= WRITEBACK_BYTES:
-            self._fs.start_sync(self._file, self._written_back, self.size)
+            self._fs.start_sync(self._sink.file, self._written_back, self.size)
             self._written_back = self.size
         return True
 
     def close(self) -> Part:
         self._writer.close()
-        self._file.close()
-        return Part(self.name, self._rows, tuple(self._schema.names), self.size, str(self._checksum))
+        self._sink.file.close()
+        return Part(self.name, self._rows, tuple(self._schema.names), self.size, str(self._sink.checksum))
 
     def abandon(self) -> None:
         with contextlib.suppress(OSError):
-            self._file.close()
+            self._sink.file.close()
