@@ -141,6 +141,7 @@ def test_another_process_reads_a_job_while_it_joins_its_pieces_and_publishes(scr
         assert (one["x"], one["y"]) == (sorted(set(one["x"])), [2 * x for x in one["x"]])
 
 
+@pytest.mark.slow
 def test_show_and_watch_follow_a_running_job(scripts, tmp_path, capsys):
     watchers = [scripts.start("-m", "mapper", "status", "out", "--watch", *more) for more in ([], ["--json"])]
     job = scripts.start(scripts.write("job.py", JOB), "out")

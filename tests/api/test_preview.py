@@ -5,7 +5,7 @@ import time
 
 import pyarrow as pa
 import pytest
-from helpers import numbers, shards_of
+from helpers import numbers, shards_of, slow
 
 import mapper
 from mapper.cli import main
@@ -138,7 +138,7 @@ def test_a_preview_is_not_taken_once_a_file_that_it_read_has_changed(inline, tmp
     assert set(inline.map(fn, numbers(30))["y"]) == {"the newest"}
 
 
-@pytest.mark.parametrize("source", ["table", "result", "output"])
+@pytest.mark.parametrize("source", [slow("table"), "result", slow("output")])
 def test_the_projected_bytes_are_near_what_the_job_writes(inline, tmp_path, source):
     data = mapper.load({"text": [f"{x:0300}" for x in range(5000)]})
     data = inline.map(lambda row: None, data) if source == "result" else data

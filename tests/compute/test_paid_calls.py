@@ -49,6 +49,7 @@ def test_under_defer_2000_rows_take_2000_calls_and_the_failed_ones_20_more(pool,
     assert len(shards_of(result.path)) == 1
 
 
+@pytest.mark.slow
 def test_of_2000_rows_only_the_20_skipped_are_tried_again(pool, service):
     bad = range(50, 2000, 100)
     service.refusal, service.seconds = failing(bad), lambda x: 0

@@ -56,8 +56,8 @@ def test_workers_on_other_clocks_share_the_rate_evenly_and_use_nearly_all_of_it(
     assert len(starts) > 0.95 * 200 * 20
 
 
-@pytest.mark.any_backend(slow_on_ray=["plain", "threads"])
-@pytest.mark.parametrize("way", ["plain", "threads", "async"])
+@pytest.mark.any_backend(slow_on_ray=True)
+@pytest.mark.parametrize("way", ["plain", slow("threads"), "async"])
 def test_the_rate_holds_across_workers_and_counts_retries(pool, calls, way):
     def fn(row):
         calls.add([row["x"], time.monotonic()])
@@ -157,7 +157,7 @@ CLIENTS = [
     slow("by_requests", {"threads": 4}),
     slow("ByHttpx", {"threads": 4}),
     slow("ByAsyncHttpx", {}),
-    ("by_aiohttp", {}),
+    slow("by_aiohttp", {}),
     slow("ByOpenai", {}),
 ]
 

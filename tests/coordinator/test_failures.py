@@ -285,7 +285,7 @@ class FailsToLoad:
 
 
 @pytest.mark.parametrize(("fault", "words"), [(raise_picky, "slow down"), (segfault, "SIGSEGV")])
-@pytest.mark.any_backend(slow_on_ray=["segfault-SIGSEGV"])
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_worker_that_dies_while_starting_blames_no_row(pool, fault, words):
     with pytest.raises(mapper.MapError, match=f"could not start.*{words}") as caught:
         pool.map(FailsToLoad(fault), numbers(1000), on_error="skip")

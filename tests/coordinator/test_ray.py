@@ -49,6 +49,7 @@ def test_both_nodes_work_and_the_job_is_the_one_that_the_local_backend_knows(
     assert (on_ray["y"], local["y"], calls.seen()) == ([x / 2 for x in range(20)], on_ray["y"], [])
 
 
+@pytest.mark.slow
 def test_rows_pass_through_neither_the_caller_nor_the_object_store(pool, monkeypatch):
     import ray
 
@@ -126,6 +127,7 @@ def test_gpus_are_rays_resource(tmp_path):
         mapper.Pool(gpus_per_worker=2, **settings)
 
 
+@pytest.mark.slow
 def test_a_worker_does_not_pay_for_importing_ray(pool):
     assert pool.map(lambda row: {"has_ray": "ray" in sys.modules}, numbers(1))[0]["has_ray"] is False
 
@@ -135,6 +137,7 @@ def test_a_second_cluster_is_refused():
         mapper.Pool(backend="ray", address="127.0.0.1:9")
 
 
+@pytest.mark.slow
 def test_more_workers_than_the_cluster_holds_still_finish(make_pool):
     assert make_pool(workers=5, shard_size=2).map(lambda row: None, numbers(10))["x"] == list(range(10))
 

@@ -50,9 +50,7 @@ def start(scripts, *arguments):
     )
 
 
-@pytest.mark.parametrize(
-    "name", [slow(name) if "SIGTERM" in name or "group" in name else name for name in BLOWS]
-)
+@pytest.mark.parametrize("name", [name if name in ("Ctrl-C", "SIGKILL") else slow(name) for name in BLOWS])
 def test_no_descendant_is_left_and_the_same_call_goes_on(scripts, tmp_path, calls, name):
     (tmp_path / "hold").touch()
     caller = start(scripts, 5, 0)

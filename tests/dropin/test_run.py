@@ -54,6 +54,7 @@ def test_signals_reach_the_script(number, code, scripts):
     assert process.wait(20) == code
 
 
+@pytest.mark.slow
 def test_calls_without_the_cache_leave_nothing_behind(scripts, saved):
     more = """
     mixed = lambda row: {"z": 0.5 if row["x"] % 2 else 0}

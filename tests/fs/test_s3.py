@@ -76,7 +76,7 @@ def test_every_format_is_mapped_from_a_bucket_to_a_bucket(pool, s3, bucket, call
     assert sorted(again["x"]) == [0, 1, 2]
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_a_stopped_job_has_a_status_and_resumes_and_holds_no_credentials(
     make_pool, s3, bucket, calls, tmp_path, capfd
 ):

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import manifest_of
+from helpers import manifest_of, slow
 
 import mapper
 from mapper.sources import tracing
@@ -68,7 +68,7 @@ def test_only_new_and_changed_files_run(again, folder, calls, method):
     assert again(fn, method, on_error="skip") == []
 
 
-@pytest.mark.parametrize("options", [{"with_indices": True}, {"seed": 0}], ids=str)
+@pytest.mark.parametrize("options", [{"with_indices": True}, slow({"seed": 0})], ids=str)
 def test_rows_that_moved_run_again_where_position_matters(again, folder, calls, options):
     fn = lambda row, index=None: (calls.add(row["x"]), {"i": index})[1]  # noqa: E731
     again(fn, **options)

@@ -7,7 +7,7 @@ import shutil
 
 import pyarrow as pa
 import pytest
-from helpers import listing, manifest_of, numbers, shards_of, write_arrow
+from helpers import listing, manifest_of, numbers, shards_of, slow, write_arrow
 
 import mapper
 
@@ -93,7 +93,7 @@ def test_cache_false_computes_everything_again(failed, pool, double, broken, cal
         assert (result["y"], sorted(calls.take())) == (DOUBLED, list(range(20)))
 
 
-@pytest.mark.parametrize("kind", ["memory", "file", "result"])
+@pytest.mark.parametrize("kind", ["memory", slow("file"), "result"])
 def test_resume_finishes_a_job_from_its_folder_alone(
     failed, make_pool, broken, calls, scripts, tmp_path, kind
 ):
@@ -196,7 +196,7 @@ def flip_a_bit(path):
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
 
-@pytest.mark.parametrize("output", ["out", None])
+@pytest.mark.parametrize("output", [slow("out"), None])
 def test_only_shards_found_damaged_or_missing_are_computed_again(
     make_pool, double, broken, calls, scripts, output
 ):

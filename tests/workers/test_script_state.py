@@ -6,7 +6,7 @@ import sys
 import warnings
 
 import pytest
-from helpers import numbers
+from helpers import numbers, slow
 
 from mapper.compute import chunks
 
@@ -315,7 +315,7 @@ def test_loguru_s_sinks_get_the_workers_lines(scripts):
     assert (scripts.folder / "run.log").read_text() == "WARNING fn {'step': 2} row 7 of {x}\n"
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["spawn", slow("forkserver")])
 def test_the_function_may_start_a_pool_of_its_own_on_a_helper_of_the_script(scripts, method):
     source = f"""
         import multiprocessing, mapper

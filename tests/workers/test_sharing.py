@@ -129,7 +129,7 @@ def test_no_process_has_a_copy_of_what_is_captured(make_pool, tmp_path, kind, si
     assert max(result["read"]) < least["read"] + size / 4
 
 
-@pytest.mark.any_backend
+@pytest.mark.any_backend(slow_on_ray=True)
 def test_what_a_worker_writes_to_an_array_is_its_own(make_pool, calls):
     array = np.zeros(MB)
     view = array[:-1]
